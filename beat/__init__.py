@@ -1,0 +1,1 @@
+"""The periodic schedule, run by Celery beat."""

@@ -1,0 +1,1 @@
+"""The families of controllers that ship with Towline, one package each."""

@@ -1,0 +1,1 @@
+"""The engine: watcher, work queue, object cache, Kubernetes client and Events."""
