@@ -1,0 +1,4 @@
+watcher: towline watcher
+worker: towline worker
+beat: towline beat
+flower: towline flower

@@ -1,0 +1,20 @@
+"""The last chapter: what the other chapters looked like from the operator's seat."""
+
+from collections import Counter
+
+import urllib3
+
+from towline.demo.tour import Tour
+
+
+def chapter(tour: Tour) -> None:
+    """Every step was a Celery task"""
+    tour.step("Ask Towline how it is")
+    tour.towline("status")
+
+    tour.step("Ask Flower what ran")
+    url = f"{tour.stack.flower_url}/api/tasks"
+    tasks = tour.wait("Flower lists the tasks", lambda: urllib3.request("GET", url, timeout=30).json()).values()
+    counts = Counter(task["name"] for task in tasks if task["name"])
+    tour.say(", ".join(f"{name} ({count})" for name, count in counts.most_common()))
+    tour.check("both workers took part", len({task["worker"] for task in tasks if task["worker"]}) == 2)

@@ -1,0 +1,143 @@
+"""One running Towline: a broker of its own, and the Procfile's processes, against a cluster of the lab."""
+
+import itertools
+import secrets
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+from towline.lab import Broker, Cluster, Lab, Process, free_port
+from towline.lab.api import Json
+from towline.lab.processes import accepts
+from towline.testing.commands import TOWLINE, isolated_env, run_towline
+
+
+class Stack:
+    """Installs the CRDs of `families` and `include`, then starts. As a context manager, it stops on the way out.
+
+    It acts on `cluster` (the hub by default) as `user`, an identity of its own that is allowed the RBAC `rules` or
+    else everything, and whose requests are recorded unless `audit` is false. `kubeconfig` replaces that identity.
+    """
+
+    running: ClassVar[list["Stack"]] = []
+
+    def __init__(
+        self,
+        lab: Lab,
+        *,
+        families: Sequence[str] = (),
+        include: Sequence[str | Path] = (),
+        namespaces: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        cluster: Cluster | None = None,
+        kubeconfig: Path | None = None,
+        rules: Sequence[Json] | None = None,
+        audit: bool = True,
+        install: bool = True,
+        watchers: int = 1,
+        workers: int = 1,
+        worker_args: Sequence[str] = ("--concurrency=2",),
+        beat: bool = True,
+        flower: bool = False,
+    ) -> None:
+        self.name = f"stack-{secrets.token_hex(4)}"
+        self.cluster = cluster or lab.hub
+        self.folder = lab.directory / "state" / "stacks.d" / self.name
+        self.user = self.cluster.user(self.name, rules, audit)
+        self.broker = Broker(self.folder)
+        self.env = {
+            **lab.env,
+            "KUBECONFIG": str(kubeconfig or self.user.kubeconfig),
+            "TOWLINE_BROKER_URL": self.broker.url,
+            "TOWLINE_INSTANCE": self.name,
+            "TOWLINE_FAMILIES": ",".join(families),
+            "TOWLINE_INCLUDE": ",".join(map(str, include)),
+            "TOWLINE_NAMESPACES": ",".join(namespaces),
+            **(env or {}),
+        }
+        """What its processes are started with. A change applies to those started afterwards."""
+        self.flower_url = ""
+        self.processes: list[Process] = []
+        self._commands: dict[Process, tuple[str, tuple[str, ...], Mapping[str, str]]] = {}
+        self._numbers = itertools.count(1)
+        self._worker_args = worker_args
+        Stack.running.append(self)
+        try:
+            if install:
+                self.towline("install", env={"KUBECONFIG": str(self.cluster.kubeconfig)})
+            roles = ["watcher"] * watchers + ["worker"] * workers + ["beat"] * beat + ["flower"] * flower
+            for process in [self.start(role, wait=False) for role in roles]:
+                self.wait_ready(process)
+        except BaseException:
+            self.stop()
+            raise
+
+    @property
+    def watchers(self) -> list[Process]:
+        return self._alive("watcher")
+
+    @property
+    def workers(self) -> list[Process]:
+        return self._alive("worker")
+
+    @property
+    def beats(self) -> list[Process]:
+        return self._alive("beat")
+
+    def start(self, role: str, *args: str, env: Mapping[str, str] | None = None, wait: bool = True) -> Process:
+        """Start one more `watcher`, `worker`, `beat` or `flower`. The process can be stopped, killed or frozen."""
+        if role == "worker" and not args:
+            args = tuple(self._worker_args)
+        if role == "flower" and not args:
+            port = free_port()
+            args, self.flower_url = (f"--port={port}",), f"http://127.0.0.1:{port}"
+        name = f"{role}-{next(self._numbers)}"
+        process = Process(
+            [*TOWLINE, role, *args], self.folder / f"{name}.log", isolated_env(self.env | dict(env or {}))
+        )
+        process.name = name
+        self.processes.append(process)
+        self._commands[process] = (role, args, env or {})
+        if wait:
+            self.wait_ready(process)
+        return process
+
+    def restart(self, process: Process) -> Process:
+        """Stop a process gracefully, if it still runs, and start its like."""
+        role, args, env = self._commands[process]
+        process.stop(30)
+        return self.start(role, *args, env=env)
+
+    def wait_ready(self, process: Process) -> None:
+        role = self._commands[process][0]
+        if role == "flower" and (port := urlsplit(self.flower_url).port):
+            process.wait_ready(lambda: accepts("127.0.0.1", port))
+
+    def towline(
+        self, *args: str | Path, env: Mapping[str, str] | None = None, **options: Any
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a command against this stack, with the options of `run_towline`."""
+        __tracebackhide__ = True
+        return run_towline(*args, env=self.env | dict(env or {}), **options)
+
+    def logs(self, last: int | None = None) -> str:
+        """What its processes have written, dead ones too: everything, or the `last` lines of each."""
+        return "\n".join(f"--- {process.log}\n{process.output(last)}" for process in self.processes)
+
+    def stop(self) -> None:
+        for process in self.processes:
+            process.kill()
+        self.broker.stop()
+        if self in Stack.running:
+            Stack.running.remove(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _alive(self, role: str) -> list[Process]:
+        return [process for process in self.processes if self._commands[process][0] == role and process.running]
