@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from towline.lab.supervisor import run
+
 
 def lab(
     directory: Annotated[Path, typer.Option("--dir", help="Where to keep the kubeconfigs, data and logs.")],
@@ -13,9 +15,6 @@ def lab(
     nodes: Annotated[int, typer.Option(help="Process nodes on the hub.")] = 3,
 ) -> None:
     """Run real Kubernetes clusters and a broker on this machine, until Ctrl-C."""
-    from towline.lab import LabError
-    from towline.lab.supervisor import run
-
     directory = directory.expanduser()
 
     def announce() -> None:
@@ -23,8 +22,4 @@ def lab(
             f"The lab is up. Ctrl-C stops it. To use it, run:\n  . {shlex.quote(str(directory.resolve() / 'env'))}"
         )
 
-    try:
-        run(directory, members, nodes, announce)
-    except LabError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from error
+    run(directory, members, nodes, announce)

@@ -11,6 +11,7 @@ import secrets
 import shlex
 import shutil
 import signal
+import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,10 +28,11 @@ from towline.lab.broker import Broker
 from towline.lab.controlplane import CONTROLLERS, Controllers, ControlPlane, start_etcd
 from towline.lab.credentials import write_private
 from towline.lab.errors import LabError
+from towline.lab.isolation import TOWLINE, isolated_env
 from towline.lab.nodes.addresses import Addresses
 from towline.lab.nodes.pool import NodePool
+from towline.workers.loading import available_families
 
-FAMILIES = ("redis", "fleet", "plans", "workspaces")
 MAX_MEMBERS = 20
 MAX_NODES = 100
 
@@ -83,9 +85,10 @@ class Supervisor:
         self._cleanup.callback(self._etcd.kill)
         self._broker = Broker(self._state / "broker.d")
         self._cleanup.callback(self._broker.stop)
+        families = available_families()
         threads = ThreadPoolExecutor(members + 1)
         self._cleanup.callback(self._remove_clusters)
-        starts = [threads.submit(self.add_cluster, "hub", "hub", nodes, FAMILIES)]
+        starts = [threads.submit(self.add_cluster, "hub", "hub", nodes, families)]
         starts += [threads.submit(self.add_cluster, name, "member", 1) for name in names]
         for start in starts:
             start.result()
@@ -93,7 +96,7 @@ class Supervisor:
         env = {
             "KUBECONFIG": str(self._planes["hub"].kubeconfig),
             "TOWLINE_BROKER_URL": self._broker.url,
-            "TOWLINE_FAMILIES": ",".join(FAMILIES),
+            "TOWLINE_FAMILIES": ",".join(families),
             "TOWLINE_FLEET_HUB": "bare",
         }
         key = secrets.token_hex(32)
@@ -230,4 +233,8 @@ def _describe(plane: ControlPlane) -> Json:
 
 
 def _install(kubeconfig: Path, families: Sequence[str]) -> None:
-    """Install the families' CRDs."""
+    """In a process of its own, which the settings of whoever started the lab cannot reach."""
+    env = isolated_env({"KUBECONFIG": str(kubeconfig)})
+    done = subprocess.run([*TOWLINE, "install", *families], env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise LabError(f"Could not install the CRDs: {done.stderr.strip().removeprefix('error: ')}")

@@ -1,22 +1,10 @@
-"""Running the `towline` command as a user would, cut off from the settings and clusters of whoever runs the tests."""
+"""Running the `towline` command as a user would."""
 
-import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-# -P: like the installed script, do not put the current folder's modules ahead of ours.
-TOWLINE = (sys.executable, "-P", "-m", "towline")
-
-_STEERING = ("TOWLINE_", "CELERY_", "FLOWER_", "KUBERNETES_")
-
-
-def isolated_env(env: Mapping[str, str]) -> dict[str, str]:
-    """This process's variables without those that steer Towline, and then `env`."""
-    inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith(_STEERING)}
-    inherited = {name: value for name, value in inherited.items() if not name.lower().endswith("_proxy")}
-    return {**inherited, "KUBECONFIG": os.devnull, "PYTHONUNBUFFERED": "1", **env}
+from towline.lab.isolation import TOWLINE, isolated_env
 
 
 def run_towline(

@@ -10,8 +10,11 @@ from urllib.parse import urlsplit
 
 from towline.lab import Broker, Cluster, Lab, Process, free_port
 from towline.lab.api import Json
+from towline.lab.isolation import TOWLINE, isolated_env
 from towline.lab.processes import accepts
-from towline.testing.commands import TOWLINE, isolated_env, run_towline
+from towline.testing.commands import run_towline
+
+_READY_LINES = {"watcher": "watcher started", "worker": "worker ready"}
 
 
 class Stack:
@@ -38,7 +41,7 @@ class Stack:
         install: bool = True,
         watchers: int = 1,
         workers: int = 1,
-        worker_args: Sequence[str] = ("--concurrency=2",),
+        worker_args: Sequence[str] = (),
         beat: bool = True,
         flower: bool = False,
     ) -> None:
@@ -111,8 +114,11 @@ class Stack:
         return self.start(role, *args, env=env)
 
     def wait_ready(self, process: Process) -> None:
-        role = self._commands[process][0]
-        if role == "flower" and (port := urlsplit(self.flower_url).port):
+        """Wait until a process has started up. A watcher may still be waiting to lead, or listing."""
+        role, _, env = self._commands[process]
+        if role in _READY_LINES and {**self.env, **env}.get("TOWLINE_LOG_LEVEL", "info") in ("debug", "info"):
+            process.wait_ready(lambda: _READY_LINES[role] in process.output())
+        elif role == "flower" and (port := urlsplit(self.flower_url).port):
             process.wait_ready(lambda: accepts("127.0.0.1", port))
 
     def towline(

@@ -24,7 +24,7 @@ def wait_until(
     failure shows the last of them, and what `show()` returns.
     """
     __tracebackhide__ = True
-    tolerated = (*_NOT_YET, *(ignore if isinstance(ignore, tuple) else (ignore,)))
+    tolerated: tuple[type[Exception], ...] = (*_NOT_YET, *(ignore if isinstance(ignore, tuple) else (ignore,)))
     start = time.monotonic()
     while True:
         cause = None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from towline import parse_quantity
 from towline.lab.api import Json
 from towline.lab.errors import LabError
 
@@ -40,8 +41,6 @@ def field_value(pod: Json, path: str) -> str:
 
 def resource_value(container: Json, reference: Json) -> str:
     """A request or limit of the downward API, rounded up. Zero stands for one that is not set."""
-    from towline import parse_quantity
-
     section, _, name = reference["resource"].partition(".")
     amount = parse_quantity(container.get("resources", {}).get(section, {}).get(name, "0"))
     whole, rest = divmod(amount, parse_quantity(reference.get("divisor", "1")) or 1)
