@@ -1,0 +1,3 @@
+from towline.cli.main import main
+
+main()

@@ -1,0 +1,60 @@
+"""The Celery app and its settings. Celery carries and shows the work; the queue's Lua decides what runs."""
+
+import os
+from functools import cache
+from typing import Any
+
+from celery import Celery
+from kombu import Queue
+
+from towline.workers.broker import SOCKET_OPTIONS, sentinel_options
+from towline.workers.controller import TASKS
+from towline.workers.messages import use_tolerant_transports
+from towline.workers.settings import settings
+
+THREADS = 12
+
+
+@cache
+def celery_app() -> Any:
+    url = settings().broker_url.get_secret_value()
+    scheme = url.partition(":")[0]
+    options = SOCKET_OPTIONS | {"health_check_interval": 10, "visibility_timeout": 600}
+    if scheme == "sentinel":
+        options |= {"master_name": settings().sentinel_primary, "sentinel_kwargs": sentinel_options()}
+    if scheme == "rediss" and "ssl_cert_reqs" not in url:
+        # Left to itself, kombu would accept any certificate.
+        url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
+    # Celery lets these outrank its settings, and they would be meant for some other app.
+    for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
+        os.environ.pop(f"CELERY_{name}", None)
+    use_tolerant_transports()
+    app = Celery("towline", set_as_current=False)
+    app.conf.update(
+        broker_url=url,
+        broker_transport_options=options,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        accept_content=["json"],
+        task_ignore_result=True,
+        # Acknowledging late makes a worker fetch only as many messages as it has free threads.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        task_publish_retry=False,
+        task_queues=[Queue(name) for name in sorted({task.queue for task in TASKS.values()})] or None,
+        task_routes={task.name: {"queue": task.queue} for task in TASKS.values()},
+        worker_pool="threads",
+        worker_concurrency=THREADS,
+        worker_send_task_events=True,
+        worker_disable_rate_limits=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_redirect_stdouts=False,
+        beat_scheduler="towline.beat.scheduler:Scheduler",
+    )
+    return app
+
+
+def publish(message_id: str, line: str, keys: list[str]) -> None:
+    queue, name = line.split("|")[:2]
+    celery_app().send_task(name, keys, task_id=message_id, queue=queue, argsrepr=repr(keys), ignore_result=True)

@@ -1,0 +1,33 @@
+"""What one process shares among its threads: its connections, made after any fork."""
+
+import os
+from functools import cache, cached_property
+
+from towline.workers.broker import Broker
+from towline.workers.cache import Cache
+from towline.workers.celery_app import THREADS, publish
+from towline.workers.client import Client, connect
+from towline.workers.events import Recorder
+from towline.workers.queue import Lease
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.api = connect().api
+        self.broker = Broker(publish)
+        self.cache = Cache(self.broker)
+        self.client = Client(self.api, self.cache)
+        self.leases: set[Lease] = set()
+        """The runs under way."""
+
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self.api, busy=lambda: len(self.leases) > THREADS / 3)
+
+
+@cache
+def runtime() -> Runtime:
+    return Runtime()
+
+
+os.register_at_fork(after_in_child=runtime.cache_clear)

@@ -1,0 +1,38 @@
+"""The thread that keeps time for the queue: it renews this process's leases, fires timers and recovers lost work."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from towline.workers import queue
+from towline.workers.broker import explain_broker_error
+from towline.workers.logs import log
+from towline.workers.runtime import Runtime
+
+_TICK = 1.0
+
+
+class Sweeper:
+    def __init__(self, runtime: Runtime, each_tick: Callable[[], None] = lambda: None) -> None:
+        self.last_contact = time.monotonic()
+        self._broker, self._leases, self._each_tick = runtime.broker, runtime.leases, each_tick
+        threading.Thread(target=self._run, name="sweeper", daemon=True).start()
+
+    def _run(self) -> None:
+        ticked, trouble = 0.0, ""
+        while True:
+            try:
+                if time.monotonic() - ticked >= _TICK * 0.9:
+                    ticked = time.monotonic()
+                    queue.renew(self._broker, list(self._leases))
+                    self._each_tick()
+                queue.sweep(self._broker)
+            except Exception as error:
+                if trouble != (trouble := explain_broker_error(error)):
+                    log.warning(f"{trouble}; retrying")
+            else:
+                self.last_contact = time.monotonic()
+                if trouble:
+                    log.info("the broker is back")
+                trouble = ""
+            self._broker.alarm.wait(_TICK)
