@@ -11,6 +11,7 @@ import pytest
 import redis
 
 from towline.lab import LabError
+from towline.lab.binaries import PACKAGES
 from towline.testing import stays, wait_until
 
 SHELL = "lab.invalid/shell"
@@ -279,3 +280,40 @@ def test_a_killed_node_takes_its_processes_and_brings_its_pods_back_when_started
     wait_until(lambda: not pods.is_ready("kept"))
     assert readiness() == "False"
     assert psutil.pid_exists(pid)
+
+
+def test_a_job_can_drain_its_own_node(lab, kubectl, namespace, add_node):
+    pods, node = Pods(lab.hub, namespace), add_node()
+    here = {"nodeName": node, "tolerations": [{"operator": "Exists"}]}
+    pods.run("tenant", shell(IDLE), **here)
+    tenant = pods.ready("tenant")
+    kubectl(
+        "create",
+        "clusterrolebinding",
+        namespace,
+        "--clusterrole=cluster-admin",
+        f"--serviceaccount={namespace}:default",
+    )
+    try:
+        env = [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
+        args = ["drain", "$(NODE)", "--force", "--pod-selector=!job-name"]
+        container = {"name": "drain", "image": "rancher/kubectl:v1.30.3", "args": args, "env": env}
+        template = {"spec": {"containers": [container], "restartPolicy": "Never", **here}}
+        job = {"metadata": {"name": "drain"}, "spec": {"template": template}}
+        lab.hub.api.create(f"/apis/batch/v1/namespaces/{namespace}/jobs", job)
+        kubectl("wait", "job/drain", "--for=condition=Complete", "--timeout=90s")
+    finally:
+        kubectl("delete", "clusterrolebinding", namespace)
+    assert lab.hub.api.get(f"/api/v1/nodes/{node}")["spec"]["unschedulable"]
+    assert not pods.api.answers(f"{pods.base}/pods/tenant")
+    assert not psutil.pid_exists(tenant.pid)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("package", [name for name in PACKAGES if name != "kubernetes"])
+def test_each_server_image_runs_that_version(pods, package):
+    server, version = package.split("-")
+    image = {"redis": "redis", "valkey": "valkey/valkey"}[server]
+    pods.run(package, {"name": "main", "image": f"{image}:{version}", "readinessProbe": {"tcpSocket": {"port": 6379}}})
+    wait_until(lambda: pods.is_ready(package), timeout=240, show=lambda: pods.status(package))
+    assert redis.Redis(pods.status(package)["podIP"]).info()[f"{server}_version"].startswith(f"{version}.")

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-import urllib3
-
 from towline.demo.tour import Tour
 
 
@@ -13,8 +11,7 @@ def chapter(tour: Tour) -> None:
     tour.towline("status")
 
     tour.step("Ask Flower what ran")
-    url = f"{tour.stack.flower_url}/api/tasks"
-    tasks = tour.wait("Flower lists the tasks", lambda: urllib3.request("GET", url, timeout=30).json()).values()
+    tasks = tour.wait("Flower lists the tasks", lambda: tour.stack.flower("/api/tasks")).values()
     counts = Counter(task["name"] for task in tasks if task["name"])
     tour.say(", ".join(f"{name} ({count})" for name, count in counts.most_common()))
     tour.check("both workers took part", len({task["worker"] for task in tasks if task["worker"]}) == 2)

@@ -40,7 +40,7 @@ def play(tour: Tour, chapters: Iterable[Callable[[Tour], None]], console: Consol
 
 def run(stay: bool) -> int:
     """Returns the exit code."""
-    console = Console(highlight=False, markup=False)
+    console = Console(highlight=False, markup=False, emoji=False)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     directory = Path(tempfile.mkdtemp(prefix="towline-demo-"))
@@ -54,7 +54,9 @@ def run(stay: bool) -> int:
         broker = {"TOWLINE_BROKER_URL": lab.broker_url, "TOWLINE_INSTANCE": "towline"}
         stack = Stack(lab, families=families, env=broker, workers=2, flower=True, audit=False, install=False)
         stage.enter_context(stack)
-        console.print(f"Follow along in Flower: {stack.flower_url}")
+        user, password = stack.env["FLOWER_BASIC_AUTH"].split(":")
+        flower = f"Flower: {stack.flower_url} (user {user}, password {password})"
+        console.print(f"Follow along in {flower}", soft_wrap=True)
 
         chapters = [import_module(f"{__package__}.{name}").chapter for name in CHAPTERS]
         failed = play(Tour(lab, stack, console), chapters, console)
@@ -66,7 +68,7 @@ def run(stay: bool) -> int:
             console.print("The tour is over, and every check passed.", style="bold green")
         if stay:
             env = shlex.quote(str(directory / "env"))
-            console.print(f"\nFlower: {stack.flower_url}\nFor kubectl and towline in another shell: . {env}")
+            console.print(f"\n{flower}\nFor kubectl and towline in another shell: . {env}", soft_wrap=True)
             console.print("Ctrl-C stops everything.")
             signal.pause()
     if code != 1:

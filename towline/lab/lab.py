@@ -15,6 +15,8 @@ from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
+
 from towline.lab.binaries import REDIS, bin_folder
 from towline.lab.cluster import Cluster
 from towline.lab.controlplane import Controllers
@@ -31,6 +33,8 @@ class Lab:
         except OSError as error:
             raise self._absent() from error
         self.pid: int = self._record["pid"]
+        if not psutil.pid_exists(self.pid):  # It was killed, and its port may be somebody else's by now.
+            raise self._absent()
         self.broker_url: str = self._record["env"]["TOWLINE_BROKER_URL"]
 
     @classmethod
@@ -90,10 +94,14 @@ class Lab:
         nodes: int = 0,
         families: Sequence[str] = (),
         api_flags: Sequence[str] = (),
+        address: str = "127.0.0.1",
     ) -> Cluster:
-        """Start another cluster, with the CRDs of `families`. With `controllers="none"` it is only an API server."""
+        """Start another cluster, with the CRDs of `families`. With `controllers="none"` it is only an API server.
+
+        Its API server listens on `address`. In `api_flags`, its own files are `NAME/ca.crt`, `NAME/tls.crt` and so on.
+        """
         name = name or f"extra-{secrets.token_hex(3)}"
-        self._ask(None, "add_cluster", name, controllers, nodes, list(families), list(api_flags))
+        self._ask(None, "add_cluster", name, controllers, nodes, list(families), list(api_flags), address)
         return self.cluster(name)
 
     def remove_cluster(self, cluster: Cluster | str) -> None:

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import resource
 import secrets
 import shlex
 import shutil
@@ -44,6 +45,9 @@ def run(directory: Path, members: int, nodes: int, ready: Callable[[], None], ow
     if not (0 <= members <= MAX_MEMBERS and 0 <= nodes <= MAX_NODES):
         raise LabError(f"A lab has 0 to {MAX_MEMBERS} members and 0 to {MAX_NODES} nodes, not {members} and {nodes}.")
     parent = psutil.Process(owner) if owner else None
+    # Every pod holds a pipe and a few watches, and the usual limit is 1,024 open files.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
@@ -121,6 +125,7 @@ class Supervisor:
         nodes: int,
         families: Sequence[str] = (),
         api_flags: Sequence[str] = (),
+        address: str = "127.0.0.1",
     ) -> None:
         if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?", name) or name == "etcd":
             raise LabError(f"{name!r} cannot name a cluster. Use up to 40 lower-case letters, digits and dashes.")
@@ -133,7 +138,8 @@ class Supervisor:
                 raise LabError(f"The lab already has a cluster {name!r}. Choose another name.")
             shutil.rmtree(self._state / name, ignore_errors=True)
             kubeconfig = self._directory / f"{name}.kubeconfig"
-            plane = ControlPlane(self._state, name, kubeconfig, index=next(self._indexes), api_flags=api_flags)
+            index = next(self._indexes)
+            plane = ControlPlane(self._state, name, kubeconfig, index=index, address=address, api_flags=api_flags)
             pool = NodePool(plane.api, plane.folder, self._addresses, managed=controllers != "none")
             self._planes[name], self._pools[name], self._controllers[name] = plane, pool, controllers
         try:

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from towline.lab import Broker, Cluster, Lab, Process, free_port
+import urllib3
+
+from towline.lab import Broker, Cluster, Lab, LabError, Process, free_port
 from towline.lab.api import Json
 from towline.lab.isolation import TOWLINE, isolated_env
 from towline.lab.processes import accepts
 from towline.testing.commands import run_towline
 
-_READY_LINES = {"watcher": "watcher started", "worker": "worker ready"}
+_READY_LINES = {"watcher": "watcher started", "worker": "worker ready", "beat": "beat started"}
 
 
 class Stack:
@@ -58,6 +60,7 @@ class Stack:
             "TOWLINE_FAMILIES": ",".join(families),
             "TOWLINE_INCLUDE": ",".join(map(str, include)),
             "TOWLINE_NAMESPACES": ",".join(namespaces),
+            "FLOWER_BASIC_AUTH": f"towline:{secrets.token_hex(8)}",
             **(env or {}),
         }
         """What its processes are started with. A change applies to those started afterwards."""
@@ -127,6 +130,15 @@ class Stack:
         """Run a command against this stack, with the options of `run_towline`."""
         __tracebackhide__ = True
         return run_towline(*args, env=self.env | dict(env or {}), **options)
+
+    def flower(self, path: str, body: Json | None = None) -> Any:
+        """Log in to Flower's API and GET `path`, such as `/api/tasks`, or POST `body` to it."""
+        login = urllib3.make_headers(basic_auth=self.env["FLOWER_BASIC_AUTH"])
+        method = "GET" if body is None else "POST"
+        answer = urllib3.request(method, self.flower_url + path, json=body, headers=login, timeout=60)
+        if answer.status != 200:
+            raise LabError(f"Flower answered {method} {path} with {answer.status}: {answer.data[:500]!r}")
+        return answer.json()
 
     def logs(self, last: int | None = None) -> str:
         """What its processes have written, dead ones too: everything, or the `last` lines of each."""
