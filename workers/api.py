@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import orjson
 
+from towline.workers import tally
 from towline.workers.access import Access
 from towline.workers.errors import AlreadyExists, ApiError, Conflict, Failure, NotFound, NotServed
 from towline.workers.gate import Gate
@@ -31,6 +32,17 @@ Query = Mapping[str, str | int]
 class Page:
     objects: list[Object]
     resource_version: str
+
+
+def _counted(connection: Connection, method: str, *request: Any) -> Response:
+    began, code = time.monotonic(), "<error>"
+    try:
+        response = connection.send(method, *request)
+        code = str(response.code)
+        return response
+    finally:
+        tally.count("requests", code, method, connection.host)
+        tally.observe("request", time.monotonic() - began, method, connection.host)
 
 
 class Api:
@@ -82,7 +94,7 @@ class Api:
                 if before:
                     before()
                 connection = self._connection(access)
-                response = connection.send(method, target, body, content_type, seconds)
+                response = _counted(connection, method, target, body, content_type, seconds)
                 self._idle.append(connection)
             if response.code < 300:
                 return response.body
@@ -91,6 +103,7 @@ class Api:
             # An eviction's 429 is a disruption budget's answer, not overload.
             if not 0 < response.retry_after < deadline - time.monotonic() or path.endswith("/eviction"):
                 break
+            tally.count("resends", response.code, method, connection.host)
             time.sleep(response.retry_after)
         raise self._refusal(response, path)
 

@@ -48,13 +48,13 @@ def sentinel_options() -> Json:
 def _open() -> redis.Redis:
     url = settings().broker_url.get_secret_value()
     # Sending a step twice is not always harmless, and every caller recovers from a failed one.
-    options = SOCKET_OPTIONS | {"retry": Retry(NoBackoff(), 0), "protocol": 2}
+    options: Json = SOCKET_OPTIONS | {"retry": Retry(NoBackoff(), 0), "protocol": 2}
     if not url.startswith("sentinel://"):
         return redis.Redis.from_url(url, max_connections=10_000, **options)
     parts: list[Json] = [parse_url(part.replace("sentinel", "redis", 1)) for part in url.split(";")]  # type: ignore[no-untyped-call]
     hosts = [(part.pop("host"), part.pop("port", 26379)) for part in parts]
-    sentinel = redis.Sentinel(hosts, sentinel_kwargs=sentinel_options(), **options, **parts[0])  # type: ignore[no-untyped-call]
-    primary: redis.Redis = sentinel.master_for(settings().sentinel_primary, max_connections=10_000)  # type: ignore[no-untyped-call]
+    sentinel = redis.Sentinel(hosts, sentinel_kwargs=sentinel_options(), **options, **parts[0])
+    primary: redis.Redis = sentinel.master_for(settings().sentinel_primary, max_connections=10_000)
     return primary
 
 

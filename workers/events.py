@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import orjson
 
+from towline.workers import tally
 from towline.workers.api import Api
 from towline.workers.clock import timestamp
 from towline.workers.errors import AlreadyExists, ApiError, Failure, NotFound
@@ -107,6 +108,7 @@ class Backlog:
         if len(self) > self._limit:
             (self._normal or self._warnings).popleft()
             self.dropped += 1
+            tally.count("dropped")
 
     def can_wait(self, now: float) -> bool:
         roomy = not self._warnings and len(self) < self._limit / 2
@@ -125,6 +127,8 @@ class Recorder:
         self._changed = threading.Condition()
         self._sending = False
         self._host = socket.gethostname()
+
+    def start(self) -> None:
         threading.Thread(target=self._run, name="events", daemon=True).start()
 
     def record(self, event: Event) -> None:

@@ -21,6 +21,7 @@ class Election:
     def __init__(self, client: Client) -> None:
         self.identity = f"{socket.gethostname()}_{os.getpid()}_{os.urandom(4).hex()}"
         self.changed = threading.Event()
+        self.last_active = time.monotonic()
         self._client = client
         self._lease: Object | None = None
         self._observed = 0.0
@@ -47,6 +48,7 @@ class Election:
     def _run(self) -> None:
         trouble = ""
         while not self._stopping.is_set():
+            self.last_active = time.monotonic()
             try:
                 self._campaign()
                 trouble = ""

@@ -17,7 +17,7 @@ _FAMILIES = "towline.tasks"
 
 def available_families() -> list[str]:
     spec = find_spec(_FAMILIES)
-    return [module.name for module in pkgutil.iter_modules(spec and spec.submodule_search_locations)]
+    return [module.name for module in pkgutil.iter_modules(spec.submodule_search_locations if spec else [])]
 
 
 def load(families: Iterable[str] | None = None) -> None:

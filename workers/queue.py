@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import orjson
 
+from towline.workers import tally
 from towline.workers.broker import Broker
 from towline.workers.controller import TASKS, Task
 from towline.workers.errors import LeaseLost
@@ -51,6 +52,7 @@ class Lease:
     attempts: int
     """How many runs in a row have failed before this one."""
     was_failing: bool
+    began: float
     deadline: float
     renewed: float
 
@@ -85,14 +87,17 @@ class Delivery:
     def claim(self, key: str, *, more: bool) -> Lease | Literal["parked", "moved"]:
         """`parked`: it will run once the present holder ends. `moved`: another message has it by now."""
         item, asked = self._task.item(key), time.monotonic()
-        state, ours, failing, now = self._step({"claim": item, "more": more})
+        state, ours, failing, now, waited = self._step({"claim": item, "more": more})
         self._state["ours"] = bool(ours)
         if state != b"claimed":
             return "parked" if state == b"parked" else "moved"
+        tally.observe("waited", waited / 1000, self._task.name)
         record = orjson.loads(failing) if failing else {"attempts": 0, "quiet": True}
         name, holder = f"{self._task.scope}|{key}", f"{self._token}|{item}"
         deadline = asked + self._task.timeout
-        return Lease(self._broker, item, name, holder, now, record["attempts"], not record["quiet"], deadline, asked)
+        return Lease(
+            self._broker, item, name, holder, now, record["attempts"], not record["quiet"], asked, deadline, asked
+        )
 
     def finish(self, run: Json) -> None:
         self._finished = {"finish": run}

@@ -7,6 +7,7 @@ from typing import Literal
 import orjson
 import redis
 
+from towline.workers import tally
 from towline.workers.broker import explain_broker_error
 from towline.workers.client import typed
 from towline.workers.context import Context
@@ -130,6 +131,7 @@ def _failed(ctx: Context, error: Exception) -> Verdict:
     if isinstance(error, Conflict) and ctx.attempt <= _QUIET_CONFLICTS:
         return Verdict("conflict", text, notable=False)
     if not known:
+        tally.count("panics", task.name)
         ctx.log.error(
             "the handler crashed", traceback=ctx.run.scrubber.scrub("".join(traceback.format_exception(error)))
         )

@@ -1,7 +1,7 @@
 """What one process shares among its threads: its connections, made after any fork."""
 
 import os
-from functools import cache, cached_property
+from functools import cache
 
 from towline.workers.broker import Broker
 from towline.workers.cache import Cache
@@ -19,10 +19,7 @@ class Runtime:
         self.client = Client(self.api, self.cache)
         self.leases: set[Lease] = set()
         """The runs under way."""
-
-    @cached_property
-    def recorder(self) -> Recorder:
-        return Recorder(self.api, busy=lambda: len(self.leases) > THREADS / 3)
+        self.recorder = Recorder(self.api, busy=lambda: len(self.leases) > THREADS / 3)
 
 
 @cache

@@ -71,6 +71,8 @@ class Settings(BaseSettings):
     """How often beat has every object looked at again."""
     metrics_port: int | None = Field(None, ge=0, le=65535)
     """Serve Prometheus metrics and health checks on this port."""
+    metrics_address: str = "127.0.0.1"
+    """The address for that port."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Word] = "info"
     """The least severe log lines to print."""
     fleet_hub: Annotated[Literal["shared", "bare"], Word] = "shared"

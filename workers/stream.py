@@ -27,7 +27,7 @@ class Stream:
         """The supervisor replaces it as tasks subscribe."""
         self.ready = False
         self.trouble = ""
-        self.last_contact = time.monotonic()
+        self.last_active = time.monotonic()
         self._runtime = runtime
         self._store = Store(runtime, session, scope)
         self._query = {"labelSelector": labels_text(dict(scope.labels))}
@@ -54,7 +54,7 @@ class Stream:
         backoff = _FIRST_BACKOFF
         try:
             while not self.stopping:
-                began = time.monotonic()
+                began = self.last_active = time.monotonic()
                 try:
                     eventful = self._follow()
                 except SessionOver:
@@ -109,6 +109,7 @@ class Stream:
                 if not self.ready:
                     self._store.announce("listing")
                 self._store.begin_list(position)
+            self.last_active = time.monotonic()
             events = [("ADDED", obj) for obj in page.objects]
             self._store.commit(events, subscription.routes, position, listing=True, everything=everything)
         self._store.end_list(subscription.routes, position)
@@ -120,7 +121,7 @@ class Stream:
         log.debug("listed", watch=self.scope.store)
 
     def _healthy(self) -> None:
-        self.last_contact = time.monotonic()
+        self.last_active = time.monotonic()
         if not self.ready:
             self._store.announce("ready")
             self.ready = True

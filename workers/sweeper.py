@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from towline.workers import queue
+from towline.workers import queue, tally
 from towline.workers.broker import explain_broker_error
 from towline.workers.logs import log
 from towline.workers.runtime import Runtime
@@ -14,7 +14,6 @@ _TICK = 1.0
 
 class Sweeper:
     def __init__(self, runtime: Runtime, each_tick: Callable[[], None] = lambda: None) -> None:
-        self.last_contact = time.monotonic()
         self._broker, self._leases, self._each_tick = runtime.broker, runtime.leases, each_tick
         threading.Thread(target=self._run, name="sweeper", daemon=True).start()
 
@@ -26,12 +25,13 @@ class Sweeper:
                     ticked = time.monotonic()
                     queue.renew(self._broker, list(self._leases))
                     self._each_tick()
+                    if counted := tally.drain():
+                        self._broker.run("tally", counted)
                 queue.sweep(self._broker)
             except Exception as error:
                 if trouble != (trouble := explain_broker_error(error)):
                     log.warning(f"{trouble}; retrying")
             else:
-                self.last_contact = time.monotonic()
                 if trouble:
                     log.info("the broker is back")
                 trouble = ""

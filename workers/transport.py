@@ -4,6 +4,7 @@ import select
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 import certifi
@@ -27,6 +28,7 @@ class Connection:
 
     def __init__(self, access: Access) -> None:
         self.access = access
+        self.host = urlsplit(access.server).netloc.rpartition("@")[2]
         self._base = access.server
         self._chunks: list[bytes] = []
         self._headers = ["Expect:", *(f"{name}: {value}" for name, value in access.headers)]
@@ -65,7 +67,7 @@ class Connection:
         try:
             curl.perform()
         except pycurl.error as error:
-            raise self._unreachable(error.args[0], error.args[1]) from None
+            raise self._unreachable(*error.args) from None
         return self._response()
 
     def stream(self, target: str, silence: float) -> Generator[bytes, None, Response]:
@@ -124,7 +126,7 @@ class Connection:
         code = self._curl.getinfo(pycurl.RESPONSE_CODE)
         return Response(code, body, self._curl.getinfo(pycurl.RETRY_AFTER) if code >= 429 else 0)
 
-    def _unreachable(self, code: int, message: str) -> Unreachable:
+    def _unreachable(self, code: Any, message: Any = "") -> Unreachable:
         # These two are reworded since libcurl adds timings, and a cause must read the same each time it is reported.
         steady = {pycurl.E_OPERATION_TIMEDOUT: "it gave no answer in time", pycurl.E_COULDNT_CONNECT: "no connection"}
         return Unreachable(f"cannot reach the API server at {self.access.server}: {steady.get(code, message)}")

@@ -9,8 +9,10 @@ import redis
 
 from towline.workers.client import Client
 from towline.workers.controller import TASKS
+from towline.workers.health import serve_health
 from towline.workers.leader import Election
 from towline.workers.logs import log
+from towline.workers.metrics import Collector
 from towline.workers.runtime import Runtime
 from towline.workers.stream import Stream
 from towline.workers.subscriptions import Scope, Subscription, subscriptions
@@ -18,6 +20,7 @@ from towline.workers.sweeper import Sweeper
 
 _SESSION_SECONDS = 20
 _LINGER_SECONDS = 5
+_STUCK_SECONDS = 120
 
 
 class Session:
@@ -90,12 +93,22 @@ class Watcher:
         self.sweeper: Sweeper | None = None
         self._runtime = runtime
         self._stopping = False
+        self._ticked = time.monotonic()
+
+    def deafness(self) -> str | None:
+        streams = list(self.session.streams.values()) if self.session else []
+        beats = {"the supervisor": self._ticked, "the election": self.election.last_active}
+        beats |= {f"the watch of {stream.scope.store}": stream.last_active for stream in streams}
+        stuck = [name for name, beat in beats.items() if time.monotonic() - beat > _STUCK_SECONDS]
+        return f"{stuck[0]} is stuck" if stuck else None
 
     def run(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+        serve_health(self.deafness, Collector(self._runtime.broker, lambda: self.session is not None))
         log.info("watcher started; waiting to lead", identity=self.election.identity)
         while not self._stopping:
+            self._ticked = time.monotonic()
             try:
                 self._tick()
             except redis.RedisError:

@@ -1,29 +1,23 @@
 """The Celery side of a task: takes a message of keys, runs each under its lease, and says what it did to each."""
 
-import os
 import random
-import socket
-import threading
 import time
 from typing import Any
 
 import orjson
-from celery import signals
 
+from towline.workers import tally
 from towline.workers.context import Context, Run
 from towline.workers.controller import TASKS, Task
-from towline.workers.errors import Failure, LeaseLost
-from towline.workers.logs import configure_logs, log
+from towline.workers.errors import LeaseLost
+from towline.workers.lifecycle import start_upkeep
+from towline.workers.logs import log
 from towline.workers.objects import Json
 from towline.workers.queue import MAX_KEYS, Delivery, Lease, is_key
 from towline.workers.reconcile import Verdict, reconcile
 from towline.workers.runtime import runtime
-from towline.workers.sweeper import Sweeper
 
 _FAILED = ("failed", "terminal")
-
-_sweepers: dict[int, Sweeper] = {}
-_starting = threading.Lock()
 
 
 class KeysFailed(Exception):
@@ -53,7 +47,7 @@ def _checked(task: Task, keys: Any, unexpected: Json) -> list[str]:
 
 
 def run_message(task: Task, message_id: str, keys: list[str]) -> dict[str, str]:
-    sweeper()
+    start_upkeep()
     leases = runtime().leases
     delivery = Delivery(runtime().broker, task, message_id)
     results, failures = dict[str, str](), dict[str, str]()
@@ -65,7 +59,6 @@ def run_message(task: Task, message_id: str, keys: list[str]) -> dict[str, str]:
             )
             continue
         leases.add(lease)
-        began = time.monotonic()
         ctx = Context(runtime(), task, key, lease)
         try:
             verdict = reconcile(ctx, by_hand=delivery.by_hand)
@@ -73,7 +66,9 @@ def run_message(task: Task, message_id: str, keys: list[str]) -> dict[str, str]:
             verdict = Verdict("failed", "stopped, as it lost its lease")
         finally:
             leases.discard(lease)
-        delivery.finish(_report(task, ctx.run, verdict, time.monotonic() - began))
+        seconds = time.monotonic() - lease.began
+        delivery.finish(_report(task, ctx.run, verdict, seconds))
+        _count(task, verdict, seconds)
         (failures if verdict.state in _FAILED else results)[key] = verdict.text
         if verdict.notable:
             say = log.warning if verdict.state in _FAILED else log.info
@@ -106,47 +101,14 @@ def _report(task: Task, run: Run, verdict: Verdict, seconds: float) -> Json:
     return report | ({"links": list(run.links)} if verdict.state == "done" else {})
 
 
-def sweeper() -> Sweeper:
-    with _starting:
-        if os.getpid() not in _sweepers:
-            runtime().recorder  # noqa: B018 - made here, under the lock, so that there is only one
-            _sweepers[os.getpid()] = Sweeper(runtime(), _announce)
-        return _sweepers[os.getpid()]
-
-
-def _announce() -> None:
-    """Tells `towline status` that this process is alive."""
-    backlog = runtime().recorder.backlog
-    state = {"running": len(runtime().leases), "events": len(backlog), "eventsDropped": backlog.dropped}
-    families = sorted({task.family for task in TASKS.values()})
-    runtime().broker.run(
-        "hello", {"name": f"{socket.gethostname()}:{os.getpid()}", "state": state | {"families": families}}
+def _count(task: Task, verdict: Verdict, seconds: float) -> None:
+    requeued = "requeue_after" if verdict.requeue_after is not None else "success"
+    tally.count(
+        "runs",
+        task.name,
+        "error" if verdict.state in _FAILED else "requeue" if verdict.state == "conflict" else requeued,
     )
-
-
-def _on_start(**_: Any) -> None:
-    sweeper()
-    try:
-        runtime().api.access()
-    except Failure as error:
-        log.warning(f"{error}; each task will try again")
-    log.info("worker ready", tasks=len(TASKS))
-
-
-def _on_stop(**_: Any) -> None:
-    if os.getpid() in _sweepers:
-        runtime().recorder.flush(5)
-
-
-def _on_unknown_task(name: str, id: str, **_: Any) -> None:
-    # During an upgrade another worker may know it, so its keys wait rather than vanish.
-    runtime().broker.run("postpone", {"message": str(id), "delay": 30_000})
-    log.warning("dropped a message for an unknown task", task=str(name)[:100])
-
-
-signals.setup_logging.connect(lambda loglevel, **_: configure_logs(loglevel), weak=False)
-signals.worker_ready.connect(_on_start)
-signals.worker_process_init.connect(_on_start)
-signals.worker_shutdown.connect(_on_stop)
-signals.worker_process_shutdown.connect(_on_stop)
-signals.task_unknown.connect(_on_unknown_task)
+    tally.observe("work", seconds, task.name)
+    if verdict.state in _FAILED:
+        tally.count("errors", task.name)
+        tally.count("terminal", task.name, amount=verdict.state == "terminal")

@@ -62,7 +62,8 @@ def _lines(state: Json) -> Iterator[str]:
     yield f"Workers:  {len(state['workers']) or 'none; start `towline worker`'}"
     for worker in state["workers"]:
         dropped = f", {worker['eventsDropped']} Events dropped" * bool(worker["eventsDropped"])
-        yield f"          {worker['name']} ({', '.join(worker['families'])}): {worker['running']} running{dropped}"
+        running = sum(map(len, worker["runs"].values()))
+        yield f"          {worker['name']} ({', '.join(worker['families'])}): {running} running{dropped}"
     yield f"Backlog:  {', '.join(f'{task} {count}' for task, count in state['backlog'].items()) or 'empty'}"
     yield f"Failing:  {len(state['failing']) or 'nothing'}"
     if state["failing"]:

@@ -18,6 +18,10 @@ local function parts(item)
   return queue .. '|' .. task .. '|' .. patience .. '|' .. scope, key, scope .. '|' .. key, queue, tonumber(patience)
 end
 
+local function tally(name, item)
+  call('HINCRBY', 'tl:tally', name .. '|' .. string.match(item, '|([^|]*)'), 1)
+end
+
 local function set_timer(item, delay)
   call('ZADD', 'tl:timers', 'LT', now + delay, item)
   earliest = math.min(earliest or delay, delay)
@@ -34,6 +38,7 @@ local function add(item, patience, cause)
   else
     call('ZADD', 'tl:ready:' .. line, 'LT', now + math.max(own, patience), key)
     call('SADD', 'tl:lines:' .. queue, line)
+    if call('HSETNX', 'tl:since', item, now) == 1 then tally('adds', item) end
     touched[queue] = true
   end
 end
@@ -59,6 +64,7 @@ local function fail(item, error, terminal, quiet, jitter)
     local delay = math.floor(math.min(BACKOFF_MS * 2 ^ math.min(last.attempts, 20), MAX_BACKOFF_MS) * jitter)
     set_timer(item, delay)
     record.retry = now + delay
+    tally('retries', item)
   end
   call('HSET', 'tl:failing', item, cjson.encode(record))
 end
@@ -134,7 +140,9 @@ local function claim(a, item)
   call('ZADD', 'tl:expiry', now + LEASE_MS, lease)
   call('ZREM', 'tl:ready:' .. line, key)
   call('ZREM', 'tl:timers', item)
-  return 'claimed', call('HGET', 'tl:failing', item)
+  local since = call('HGET', 'tl:since', item)
+  call('HDEL', 'tl:since', item)
+  return 'claimed', call('HGET', 'tl:failing', item), now - (since or now)
 end
 
 local function finish(a, run)
@@ -175,8 +183,8 @@ function ops.step(a)
   end
   call('ZADD', 'tl:deadlines', 'XX', now + STALLED_MS, a.message)
   if a.more then earliest = math.min(earliest or STALLED_MS, STALLED_MS) end
-  local state, failing = claim(a, a.claim)
-  return {state, a.ours and 1 or 0, failing or '', now}
+  local state, failing, waited = claim(a, a.claim)
+  return {state, a.ours and 1 or 0, failing or '', now, waited or 0}
 end
 
 -- A worker's sign of life, which also clears out those that have stopped giving one.
@@ -185,6 +193,10 @@ function ops.hello(a)
   call('HSET', 'tl:workers', a.name, cjson.encode(a.state))
   local other = call('HRANDFIELD', 'tl:workers', 1, 'WITHVALUES')
   if cjson.decode(other[2])['until'] < now then call('HDEL', 'tl:workers', other[1]) end
+end
+
+function ops.tally(a)
+  for series, amount in pairs(a) do call('HINCRBYFLOAT', 'tl:tally', series, amount) end
 end
 
 function ops.renew(a)
@@ -206,7 +218,10 @@ function ops.sweep(a)
   for _, lease in ipairs(call('ZRANGE', 'tl:expiry', '-inf', now, 'BYSCORE')) do
     local item = string.match(call('HGET', 'tl:leases', lease) or '', '|(.*)')
     release(lease, false, {})
-    if item then fail(item, 'its worker died, stalled or ran out of time', false, false, 1) end
+    if item then
+      fail(item, 'its worker died, stalled or ran out of time', false, false, 1)
+      tally('timeouts', item)
+    end
   end
   local waiting = {}
   for _, id in ipairs(call('ZRANGE', 'tl:deadlines', '-inf', now, 'BYSCORE')) do

@@ -1,0 +1,1 @@
+"""Towline beside its peers, on one lab. `make bench` runs them all; `python -m benchmarks.NAME` runs one."""
