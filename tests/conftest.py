@@ -16,6 +16,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: a slow scenario, run by `make test-long` and not by `make test`")
+    config.addinivalue_line("markers", "portable: needs only the API and pod IPs, so real kubelets run it too")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,6 +18,7 @@ from towline.lab import Lab
 from towline.testing import Stack
 
 CHAPTERS = [
+    "redis",
     "monitoring",
 ]
 """Modules of this package, in the order in which they play."""
