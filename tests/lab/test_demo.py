@@ -1,5 +1,6 @@
 """The demo checks its own results, and works wherever and by whomever Towline is installed."""
 
+import contextlib
 import io
 import os
 import pwd
@@ -69,9 +70,19 @@ def run(*argv, **options):
     return done.stdout
 
 
-def install(home, requirement, *more):
-    run(sys.executable, "-m", "venv", home / "venv")
-    run(home / "venv/bin/pip", "install", "--constraint", ROOT / "constraints.txt", requirement, *more)
+def install(home, *requirements, python=sys.executable):
+    run(python, "-m", "venv", "--without-pip", home / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", home / "venv/bin/python"]
+    run(*pip, "install", "--constraint", ROOT / "constraints.txt", *requirements)
+
+
+def python_for(user):
+    """Ours may lie in root's home."""
+    for python in (os.path.realpath(sys.executable), shutil.which("python3", path=os.defpath)):
+        with contextlib.suppress(PermissionError):
+            if python and not subprocess.run([python, "-c", "import tomllib"], **user).returncode:
+                return python
+    pytest.skip("there is no Python 3.11 or later that an ordinary user may run")
 
 
 def project_with_its_own_modules(home):
@@ -85,16 +96,16 @@ def project_with_its_own_modules(home):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_from_a_wheel_an_ordinary_user_gets_the_demo_and_the_plugin(home):
+    account = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
+    user = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if os.getuid() == 0 else {}
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", home, ROOT)
-    install(home, f"{next(home.glob('*.whl'))}[lab]", "pytest")
+    install(home, f"{next(home.glob('*.whl'))}[lab]", "pytest", python=python_for(user))
     project = project_with_its_own_modules(home)
     shutil.copy(ROOT / "examples/widget.py", project)
     (project / "test_widget.py").write_text(USERS_TEST)
-    account = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
     os.chown(project, account.pw_uid, account.pw_gid)
     # A new home has an empty cache, so this downloads the binaries as well.
     env = {**os.environ, "HOME": str(project), "XDG_CACHE_HOME": str(project / ".cache"), "TOWLINE_LAB_DIR": ""}
-    user = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if os.getuid() == 0 else {}
 
     assert PASSED in run(home / "venv/bin/towline", "demo", "--exit", cwd=project, env=env, **user)
     assert not (project / ".kube").exists()
