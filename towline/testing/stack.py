@@ -1,6 +1,7 @@
 """One running Towline: a broker of its own, and the Procfile's processes, against a cluster of the lab."""
 
 import itertools
+import os
 import secrets
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -100,9 +101,10 @@ class Stack:
             port = free_port()
             args, self.flower_url = (f"--port={port}",), f"http://127.0.0.1:{port}"
         name = f"{role}-{next(self._numbers)}"
-        process = Process(
-            [*TOWLINE, role, *args], self.folder / f"{name}.log", isolated_env(self.env | dict(env or {}))
-        )
+        if role == "flower":
+            args = (f"--conf={os.devnull}", *args)  # Or it would execute a flowerconfig.py in the current folder.
+        full_env = isolated_env(self.env | dict(env or {}))
+        process = Process([*TOWLINE, role, *args], self.folder / f"{name}.log", full_env)
         process.name = name
         self.processes.append(process)
         self._commands[process] = (role, args, env or {})
