@@ -54,10 +54,14 @@ class Provisioner:
             "storageClassName": spec["storageClassName"],
             "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
             "claimRef": {key: meta[key] for key in ("namespace", "name", "uid")},
-            "csi": {"driver": PROVISIONER, "volumeHandle": name},
+            **self._source(name),
         }
         body = {"metadata": {"name": name, "annotations": {_PROVISIONED_BY: PROVISIONER}}, "spec": volume}
         self._api.create("/api/v1/persistentvolumes", body)
+
+    def _source(self, name: str) -> Json:
+        """The fields that tell a node where a new volume is."""
+        return {"csi": {"driver": PROVISIONER, "volumeHandle": name}}
 
     def _volume_changed(self, volume: Json, gone: bool) -> None:
         meta = volume["metadata"]
