@@ -1,0 +1,39 @@
+"""Loaded for every test on real nodes. The sandbox's files end with the run, so a failure's report takes the logs."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "nodes: it needs real nodes, as does every test in tests/nodes")
+
+
+def pytest_itemcollected(item):
+    if item.path.parent == Path(__file__).parent:
+        item.add_marker("nodes")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        report.sections += _state_of_the_hub()
+    return report
+
+
+def _state_of_the_hub():
+    from towline.lab import Lab
+
+    def tail(text, lines):
+        return "\n".join(line[:400] for line in text.splitlines()[-lines:])
+
+    hub = Lab.attach(os.environ["TOWLINE_LAB_DIR"]).hub
+    warnings = hub.kubectl("events", "--all-namespaces", "--types=Warning")
+    yield "Nodes and pods", hub.kubectl("get", "nodes,pods", "--all-namespaces", "-o", "wide")
+    yield "Warnings", tail(warnings, 20)
+    for log in sorted(hub.folder.glob("nodes/*/var/log/pods/*/*/*.log"), key=os.path.getmtime)[-12:]:
+        yield "/".join(log.parts[-3:]), tail(log.read_text(errors="replace"), 12)
+    for log in sorted(hub.folder.glob("nodes/*/var/log/kubelet.log")):
+        yield f"The kubelet of {log.parts[-4]}", tail(log.read_text(errors="replace"), 5)
