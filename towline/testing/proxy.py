@@ -22,10 +22,10 @@ class _Link:
 class Proxy:
     """Stands before the server of `target`, a URL such as `cluster.url` or `broker.url`. `url` leads through it."""
 
-    def __init__(self, target: str, address: str = "127.0.0.1") -> None:
+    def __init__(self, target: str, address: str = "127.0.0.1", port: int = 0) -> None:
         parts = urlsplit(target)
         self._target, self._server = target, (parts.hostname, parts.port)
-        self._listener = socket.create_server((address, 0), backlog=128)
+        self._listener = socket.create_server((address, port), backlog=128)
         self.port: int = self._listener.getsockname()[1]
         self.url = target.replace(f"{parts.hostname}:{parts.port}", f"{address}:{self.port}")
         self.connections = 0
