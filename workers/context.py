@@ -119,7 +119,8 @@ class Context(Client):
         namespace, name = split_key(key)
         namespace = (namespace or split_key(self.key)[0]) if plain.namespaced else ""
         key, cluster = join_key(namespace, name), self._cluster_ids[client.api]
-        want = Want(cluster, plain, "" if "" in watched_namespaces(plain, remote=bool(cluster)) else namespace)
+        covered = watched_namespaces(plain, "" if cluster else self.task.namespace, remote=bool(cluster))
+        want = Want(cluster, plain, "" if "" in covered else namespace)
         link = self._link([object_target(cluster, plain, key), want.target])
         return typed(kind, client._get(plain, key, {}, live=False, whole=whole, link=link))
 
