@@ -15,4 +15,6 @@ def isolated_env(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _steers(name: str) -> bool:
-    return name.startswith(("TOWLINE_", "CELERY_", "FLOWER_", "KUBERNETES_")) or name.endswith("_PROXY")
+    return name.startswith(("TOWLINE_", "CELERY_", "FLOWER_", "KUBERNETES_", "SYSTEM_UPGRADE_")) or name.endswith(
+        "_PROXY"
+    )
