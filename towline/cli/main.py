@@ -12,6 +12,7 @@ COMMANDS = {
     "demo": ("demo:demo", "Try it", "Start the lab and every process, and tour each family."),
     "lab": ("lab:lab", "Try it", "Run real API servers, a broker and process nodes on this machine."),
     "install": ("install:install", "Run", "Apply the CRDs."),
+    "rbac": ("rbac:rbac", "Run", "Print the ServiceAccounts and least permissions that the processes need."),
     "watcher": ("processes:watcher", "Run", "Watch the clusters and put changed keys in line."),
     "worker": ("processes:worker", "Run", "Run tasks. Celery's options pass through."),
     "beat": ("processes:beat", "Run", "Put keys in line periodically. Celery's options pass through."),
@@ -21,6 +22,9 @@ COMMANDS = {
     "status": ("status:status", "Operate", "Show the workers, the watcher, the backlog and each failing key."),
     "explain": ("explain:explain", "Operate", "Say why an object is as it is."),
     "dependants": ("dependants:dependants", "Operate", "List the objects that tasks have asked to be woken by."),
+    "plan": ("plans:app", "Operate", "Preview a Plan's rollout, or retry its failed nodes."),
+    "join": ("fleet:join", "Fleet", "Register a member cluster."),
+    "unjoin": ("fleet:unjoin", "Fleet", "Remove a member cluster and its copies."),
 }
 _PASS_THROUGH = {"worker", "beat", "flower"}
 

@@ -2,17 +2,18 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import orjson
 import typer
+import yaml
 
 from towline.workers.client import Client, connect
 from towline.workers.errors import Failure
-from towline.workers.objects import Kind, join_key
+from towline.workers.objects import Kind, Object, join_key
 from towline.workers.settings import misspelt, settings
 
 
@@ -21,10 +22,15 @@ class Format(StrEnum):
     JSON = "json"
 
 
+Families = Annotated[list[str] | None, typer.Argument(help="Default: TOWLINE_FAMILIES.")]
 Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="The hub's kubeconfig. Default: as kubectl.")]
 KubeContext = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.")]
 NamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace of a bare name.")]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="The output format.")]
+
+
+def named_families(arguments: list[str] | None) -> list[str] | None:
+    return [name.lower() for each in arguments for name in each.replace(",", " ").split()] if arguments else None
 
 
 def hub(kubeconfig: Path | None = None, context: str | None = None) -> Client:
@@ -54,6 +60,19 @@ def full_key(client: Client, kind: Kind | None, key: str, namespace: str | None)
 
 def print_json(value: Any) -> None:
     print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def print_yaml(objects: Iterable[Object]) -> None:
+    import yaml
+
+    dumper = type("Dumper", (yaml.CSafeDumper,), {"ignore_aliases": lambda *_: True})
+    print(yaml.dump_all(map(dict, objects), Dumper=dumper, sort_keys=False), end="")
+
+
+def as_yaml(objects: Iterable[Mapping[str, Any]]) -> str:
+    """Manifests, without the anchors that PyYAML would use for repeated parts."""
+    dumper = type("Dumper", (yaml.CSafeDumper,), {"ignore_aliases": lambda *_: True})
+    return str(yaml.dump_all(map(dict, objects), Dumper=dumper, sort_keys=False))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
