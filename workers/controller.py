@@ -44,7 +44,7 @@ class Options(TypedDict, total=False):
     owns: Sequence[KindLike]
     reads: Sequence[KindLike | Watch]
     watches: Sequence[Watch]
-    uses: Mapping[KindLike | str, str]
+    uses: Mapping[KindLike | Watch | str, str]
     when: Predicate
     labels: Labels
     namespace: str
@@ -81,8 +81,11 @@ class Task:
     reads: Sequence[KindLike | Watch] = ()
     """Kinds to keep cached, which wake nothing by themselves. A `Watch` narrows one by labels or namespace."""
     watches: Sequence[Watch] = ()
-    uses: Mapping[KindLike | str, str] = field(default_factory=dict)
-    """Further permissions on the hub, for RBAC: `{Pod: "delete", "pods/eviction": "create", "*.*": "get list"}`."""
+    uses: Mapping[KindLike | Watch | str, str] = field(default_factory=dict)
+    """Further permissions on the hub, for RBAC: `{Pod: "delete", "pods/eviction": "create", "*.*": "get list"}`.
+
+    They hold in its `namespace`. `Watch(Pod, namespace=...)` in place of a kind names another, and watches nothing.
+    """
     when: Predicate = spec_changed
     labels: Labels = field(default_factory=dict)
     """It leaves objects without these labels alone."""

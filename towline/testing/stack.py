@@ -16,6 +16,7 @@ from towline.lab.api import Json
 from towline.lab.isolation import TOWLINE, isolated_env
 from towline.lab.processes import accepts
 from towline.testing.commands import run_towline
+from towline.testing.permissions import grant_generated
 
 _READY_LINES = {"watcher": "watcher started", "worker": "worker ready", "beat": "beat started"}
 
@@ -24,7 +25,8 @@ class Stack:
     """Installs the CRDs of `families` and `include`, then starts. As a context manager, it stops on the way out.
 
     It acts on `cluster` (the hub by default) as `user`, an identity of its own that is allowed the RBAC `rules` or
-    else everything, and whose requests are recorded unless `audit` is false. `kubeconfig` replaces that identity.
+    else what `towline rbac` grants, and whose requests are recorded unless `audit` is false. `kubeconfig` replaces
+    that identity.
     """
 
     running: ClassVar[list["Stack"]] = []
@@ -51,7 +53,7 @@ class Stack:
         self.name = f"stack-{secrets.token_hex(4)}"
         self.cluster = cluster or lab.hub
         self.folder = lab.directory / "state" / "stacks.d" / self.name
-        self.user = self.cluster.user(self.name, rules, audit)
+        self.user = self.cluster.user(self.name, rules or (), audit)
         self.broker = Broker(self.folder)
         self.env = {
             **lab.env,
@@ -70,10 +72,16 @@ class Stack:
         self._commands: dict[Process, tuple[str, tuple[str, ...], Mapping[str, str]]] = {}
         self._numbers = itertools.count(1)
         self._worker_args = worker_args
+        generated = rules is None and self.env["KUBECONFIG"] == str(self.user.kubeconfig)
+        admin = {"KUBECONFIG": str(self.cluster.kubeconfig)}
+        # Commands are a person's, and the generated rules are for the processes alone.
+        self._command_env = admin if generated else {}
         Stack.running.append(self)
         try:
             if install:
-                self.towline("install", env={"KUBECONFIG": str(self.cluster.kubeconfig)})
+                self.towline("install", env=admin)
+            if generated and (self.env["TOWLINE_FAMILIES"] or self.env["TOWLINE_INCLUDE"]):
+                grant_generated(self.cluster, self.user, self.name, self.env)
             roles = ["watcher"] * watchers + ["worker"] * workers + ["beat"] * beat + ["flower"] * flower
             for process in [self.start(role, wait=False) for role in roles]:
                 self.wait_ready(process)
@@ -131,7 +139,7 @@ class Stack:
     ) -> subprocess.CompletedProcess[str]:
         """Run a command against this stack, with the options of `run_towline`."""
         __tracebackhide__ = True
-        return run_towline(*args, env=self.env | dict(env or {}), **options)
+        return run_towline(*args, env=self.env | self._command_env | dict(env or {}), **options)
 
     def flower(self, path: str, body: Json | None = None) -> Any:
         """Log in to Flower's API and GET `path`, such as `/api/tasks`, or POST `body` to it."""
