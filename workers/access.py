@@ -47,10 +47,10 @@ class Access:
                 raise Failure("a token or header holds a line break or another character that HTTP does not allow")
 
     @staticmethod
-    def from_kubeconfig(content: bytes, source: str, context: str | None = None) -> "Access":
-        """From a kubeconfig that someone else wrote, which must not run programs or read files here."""
+    def from_kubeconfig(content: bytes, source: str, context: str | None = None, *, trusted: bool = False) -> "Access":
+        """From a kubeconfig that someone else wrote. Unless `trusted`, it must not run programs or read files here."""
         config = _merge([(content, source, None)])
-        for section in ("clusters", "users"):
+        for section in () if trusted else ("clusters", "users"):
             for entry in config[section]:
                 if used := [key for key in _FILES + _PROGRAMS if key in entry[_SECTIONS[section]]]:
                     raise Failure(

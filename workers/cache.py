@@ -85,13 +85,16 @@ class Cache:
         found = self._broker.run("list", request)
         return [self._decode(raw) for raw in found] if isinstance(found, list) else Unknown(filling=found == 0)
 
-    def keys(self, kind: Kind, namespace: str, labels: Labels) -> Iterable[str] | Unknown:
-        if labels:
-            objects = self.list(kind, namespace, labels, None)
+    def keys(self, kind: Kind, namespace: str, labels: Labels, where: Lookup | None) -> Iterable[str] | Unknown:
+        if labels or (where and namespace):
+            objects = self.list(kind, namespace, labels, where)
             if isinstance(objects, Unknown):
                 return objects
+            objects = [obj for obj in objects if where is None or where.value in where.index.values(obj)]
             return [obj.key for obj in objects if has_labels(obj.labels, labels) and namespace in ("", obj.namespace)]
         request = self._about(kind, namespace, {}) | {"keys": True, "terms": [f"n:{namespace}"] if namespace else []}
+        if where:
+            request |= {"index": where.index.name, "terms": [f"i:{where.index.name}={where.value}"]}
         found = self._broker.run("list", request)
         return [key.decode() for key in found] if isinstance(found, list) else Unknown(filling=found == 0)
 

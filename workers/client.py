@@ -136,14 +136,17 @@ class Client:
         )
         return [typed(kind, obj) for obj in read if obj]
 
-    def keys(self, kind: KindLike, namespace: str = "", *, labels: Labels = NO_LABELS) -> builtins.list[str]:
+    def keys(
+        self, kind: KindLike, namespace: str = "", *, labels: Labels = NO_LABELS, where: Lookup | None = None
+    ) -> builtins.list[str]:
         """As `list`, without decoding the objects."""
         plain, keys = as_kind(kind), builtins.list[str]()
         for each in watched_namespaces(plain, namespace, remote=bool(self.api.cluster)):
-            found = self._cache.keys(plain, each, labels) if self._cache else Unknown()
+            found = self._cache.keys(plain, each, labels, where) if self._cache else Unknown()
             if isinstance(found, Unknown):
                 pages = self.api.pages(plain, each, {"labelSelector": labels_text(labels)})
-                found = (obj.key for page in pages for obj in page.objects)
+                objects = (obj for page in pages for obj in page.objects)
+                found = (obj.key for obj in objects if where is None or where.value in where.index.values(obj))
             keys += found
         return sorted(keys)
 

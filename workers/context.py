@@ -192,11 +192,12 @@ class Context(Client):
         prune: Iterable[KindLike] | None = None,
         namespace: str = "",
         on: Client | None = None,
+        part: str = "",
     ) -> list[Object]:
         """Applies children now, marked as this task's and key's, and returns them as they stand on the server.
 
         Its other children of the kinds in `prune` (by default `owns`) are deleted; `namespace` narrows that search.
-        A namesake without the mark is never taken over.
+        A namesake without the mark is never taken over. Each `part` is a set of its own, which `owns` does not watch.
         """
         kinds = [as_kind(kind) for kind in (self.task.owns if prune is None else prune)]
         if prune is None:
@@ -204,7 +205,8 @@ class Context(Client):
             for child in map(as_object, children):
                 if (child["apiVersion"], child.kind) not in owned:
                     raise Failure(f"{self.task.name} makes a {child.kind}, so add that kind to its `owns`")
-        children_set = ChildSet(on or self, self.task.name, self.key, self.run.object)
+        name = f"{self.task.name}:{part}" if part else self.task.name
+        children_set = ChildSet(on or self, name, self.key, self.run.object)
         return children_set.sync(children, kinds, namespace or ("" if on else self.task.namespace), self.confirm)
 
     def prune_strays(self) -> None:

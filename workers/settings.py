@@ -91,6 +91,14 @@ class Settings(BaseSettings):
     """How often each member is probed."""
     fleet_ready_seconds: float = Field(30, ge=0)
     """How long probes must contradict a member's Ready condition before it flips."""
+    workspaces_probe_seconds: float = Field(10, gt=0)
+    """How often each Shard is probed, and how long it may be silent before its workspaces turn Unavailable."""
+    workspaces_token_seconds: int = Field(86400, ge=600, le=2**32)
+    """The lifetime to ask for a workspace's token. The shard may grant less."""
+    workspaces_overdue_seconds: float = Field(300, gt=0)
+    """How long an initializer or terminator may take before it is reported as overdue."""
+    workspaces_trust_kubeconfigs: bool = False
+    """Let Shards' kubeconfigs run credential plugins and read files on the workers and the watcher."""
 
     @field_validator("broker_url", mode="before")
     @classmethod
