@@ -115,7 +115,7 @@ def test_from_a_wheel_an_ordinary_user_gets_the_demo_and_the_plugin(home):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_from_a_git_url_the_demo_ignores_the_user_s_own_settings(home):
-    install(home, f"towline[lab] @ git+{ROOT.as_uri()}")
+    install(home, f"towline[lab] @ git+file://localhost{ROOT}")
     project = project_with_its_own_modules(home)
     (project / "kubeconfig").write_text("not even: [yaml")
     own = {"KUBECONFIG": "kubeconfig", "TOWLINE_CONTEXT": "production", "TOWLINE_INCLUDE": "tasks"}

@@ -15,6 +15,5 @@ def isolated_env(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _steers(name: str) -> bool:
-    return name.startswith(("TOWLINE_", "CELERY_", "FLOWER_", "KUBERNETES_", "SYSTEM_UPGRADE_")) or name.endswith(
-        "_PROXY"
-    )
+    prefixes = ("TOWLINE_", "CELERY_", "FLOWER_", "KUBERNETES_", "SYSTEM_UPGRADE_")
+    return name.startswith(prefixes) or name.endswith("_PROXY")
