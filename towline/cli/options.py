@@ -2,14 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import orjson
 import typer
-import yaml
 
 from towline.workers.client import Client, connect
 from towline.workers.errors import Failure
@@ -67,12 +66,6 @@ def print_yaml(objects: Iterable[Object]) -> None:
 
     dumper = type("Dumper", (yaml.CSafeDumper,), {"ignore_aliases": lambda *_: True})
     print(yaml.dump_all(map(dict, objects), Dumper=dumper, sort_keys=False), end="")
-
-
-def as_yaml(objects: Iterable[Mapping[str, Any]]) -> str:
-    """Manifests, without the anchors that PyYAML would use for repeated parts."""
-    dumper = type("Dumper", (yaml.CSafeDumper,), {"ignore_aliases": lambda *_: True})
-    return str(yaml.dump_all(map(dict, objects), Dumper=dumper, sort_keys=False))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

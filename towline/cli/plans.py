@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 from pydantic import ValidationError
 
 from towline import Client, Failure, Json, NotServed, Object, dig, join_key, read_manifests, split_key
@@ -19,6 +18,7 @@ from towline.cli.options import (
     full_key,
     hub,
     print_json,
+    print_yaml,
     table,
 )
 from towline.tasks.plans import names
@@ -81,8 +81,10 @@ def preview(
     reports = [_foresee(client, Plan.parse(plan), plans) for plan in plans]
     if output is Format.JSON:
         print_json(reports)
-    else:
-        print("\n\n".join("\n".join(_lines(report)) for report in reports))
+        return
+    for number, report in enumerate(reports):
+        print(end="\n" if number else "")
+        _print(report)
 
 
 def _stored(client: Client, name: str, namespace: str | None) -> Object:
@@ -153,15 +155,14 @@ def _foresee(client: Client, plan: Plan, together: list[Object]) -> Json:
     }
 
 
-def _lines(report: Json) -> Iterator[str]:
+def _print(report: Json) -> None:
     stored = report["storedHash"]
     change = "" if not stored else " (unchanged)" if stored == report["hash"] else f" (was {stored})"
-    yield f"Plan:     {report['plan']}\nVersion:  {report['version']}\nHash:     {report['hash']}{change}"
-    yield from (f"Note:     {note}" for note in report["notes"])
+    print(f"Plan:     {report['plan']}\nVersion:  {report['version']}\nHash:     {report['hash']}{change}")
+    for note in report["notes"]:
+        print(f"Note:     {note}")
     if not report["job"]:
-        yield "\nIt selects no node."
+        print("\nIt selects no node.")
         return
-    yield ""
-    yield from table(("NODE", "STATE"), [(node["name"], node["state"]) for node in report["nodes"]])
-    dumper = type("Dumper", (yaml.CSafeDumper,), {"ignore_aliases": lambda *_: True})
-    yield f"\n---\n{yaml.dump(dict(report['job']), Dumper=dumper, sort_keys=False).rstrip()}"
+    print("", *table(("NODE", "STATE"), [(node["name"], node["state"]) for node in report["nodes"]]), "\n---", sep="\n")
+    print_yaml([report["job"]])
