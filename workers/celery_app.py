@@ -1,6 +1,7 @@
 """The Celery app and its settings. Celery carries and shows the work; the queue's Lua decides what runs."""
 
 import os
+import sys
 from functools import cache
 from typing import Any
 
@@ -44,7 +45,8 @@ def celery_app() -> Any:
         task_publish_retry=False,
         task_queues=[Queue(name) for name in sorted({task.queue for task in TASKS.values()})] or None,
         task_routes={task.name: {"queue": task.queue} for task in TASKS.values()},
-        worker_pool="threads",
+        # Celery cannot tell `--pool=prefork` from its own default, and would let this setting win.
+        worker_pool="prefork" if any(word.endswith("prefork") for word in sys.argv) else "threads",
         worker_concurrency=THREADS,
         worker_send_task_events=True,
         worker_disable_rate_limits=True,

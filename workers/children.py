@@ -5,10 +5,10 @@ from hashlib import blake2b
 
 import orjson
 
-from towline.workers.client import Client
+from towline.workers.client import Client, watched_namespaces
 from towline.workers.errors import ApiError, Conflict, Failure, NotServed, Terminal
 from towline.workers.model import ObjectLike, as_object
-from towline.workers.objects import Json, Kind, Object
+from towline.workers.objects import ALL_NAMESPACES, Json, Kind, Object, split_key
 from towline.workers.patches import satisfies
 from towline.workers.secrecy import cacheable, secret_data
 from towline.workers.watches import Mapper
@@ -39,7 +39,7 @@ class ChildSet:
     """The children of one task's key, on one cluster."""
 
     def __init__(self, client: Client, task: str, key: str, parent: Object | None) -> None:
-        self._client, self._parent = client, parent
+        self._client, self._key, self._parent = client, key, parent
         self._name = f"{task} {key}"
         self._labels = {SET_LABEL: _digest(self._name.encode())}
 
@@ -77,10 +77,15 @@ class ChildSet:
             self._client.delete(obj)
 
     def _members(self, kind: Kind, namespace: str) -> list[Object]:
-        try:
-            listed = self._client.list(kind, namespace, labels=self._labels, whole=False)
-        except NotServed:
-            return []
+        listed = []
+        for each in watched_namespaces(kind, namespace, remote=bool(self._client.api.cluster)):
+            try:
+                listed += self._client.list(kind, each or ALL_NAMESPACES, labels=self._labels, whole=False)
+            except ApiError as error:
+                # A forbidden namespace must not stall the parents in the others.
+                elsewhere = error.code == 403 and each not in ("", namespace, split_key(self._key)[0])
+                if not (elsewhere or isinstance(error, NotServed)):
+                    raise
         # Some controllers copy an object's labels and annotations to what they make from it.
         return [obj for obj in listed if self._is_ours(obj)]
 

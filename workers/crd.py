@@ -85,11 +85,7 @@ def _structural(node: Json, definitions: Json, parents: tuple[str, ...]) -> Json
     if out.get("default") in ([], {}) and "properties" not in node:
         del out["default"]
     elif "default" in out:
-        # A model's own fields carry their defaults, so an empty object is enough to set them off.
-        is_plain_model = "properties" in node and all(
-            value == node["properties"].get(name, {}).get("default") for name, value in out["default"].items()
-        )
-        out["default"] = {} if is_plain_model else _without_nulls(out["default"])
+        out["default"] = _without_nulls(out["default"])
 
     extra = node.get("additionalProperties")
     if "properties" in node:

@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -58,6 +59,7 @@ class Series:
 
     name: str = ""
     count: int = 0
+    unsent: int = 0
 
 
 class Correlator:
@@ -80,6 +82,7 @@ class Correlator:
         self._seen[origin] = (tokens - 1 if tokens >= 1 else tokens), now, groups
         series = self._recall((*origin, event.reason, None if combined else event.message), Series())
         series.count += 1
+        series.unsent += 1
         message = shorten(f"(combined from similar events): {event.message}") if combined else event.message
         return (series, message) if tokens >= 1 else None
 
@@ -160,7 +163,7 @@ class Recorder:
             try:
                 return self._send(event, series, message)
             except Failure as error:
-                refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (401, 429)
+                refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (401, 409, 429)
                 if refused or attempt == _TRIES - 1:
                     # A namespace that is going away takes no Events, and that is no fault.
                     report = log.debug if isinstance(error, NotFound) or "terminated" in str(error) else log.warning
@@ -170,16 +173,8 @@ class Recorder:
 
     def _send(self, event: Event, series: Series, message: str) -> None:
         namespace = event.subject.get("namespace", "default")
-        latest = {"count": series.count, "message": message, "lastTimestamp": event.time}
-        if series.name:
-            try:
-                path = EventKind.path(namespace, series.name)
-                self._api.request("PATCH", path, orjson.dumps(latest), content_type="application/merge-patch+json")
-                return
-            except NotFound:
-                pass
-        # Names sort by time, which orders the Events of one second.
-        series.name = series.name or f"{_stem(event.subject['name'])}.{time.time_ns():x}{os.urandom(2).hex()}"
+        series.name = series.name or _name(event, message)
+        latest: Json = {"count": series.unsent, "message": message, "lastTimestamp": event.time}
         body = latest | {
             "metadata": {"name": series.name},
             "involvedObject": event.subject,
@@ -190,11 +185,30 @@ class Recorder:
             "reportingComponent": event.source,
             "reportingInstance": self._host,
         }
+        if series.count == series.unsent or not self._extend(namespace, series.name, latest):
+            try:
+                self._api.request("POST", EventKind.path(namespace), orjson.dumps(body))
+            except AlreadyExists:
+                self._extend(namespace, series.name, latest)
+        series.unsent = 0
+
+    def _extend(self, namespace: str, name: str, latest: Json) -> bool:
+        """Adds to the count on the server, which other workers may be adding to. False if the Event has expired."""
+        path = EventKind.path(namespace, name)
         try:
-            self._api.request("POST", EventKind.path(namespace), orjson.dumps(body))
-        except AlreadyExists:
-            return
+            stored = orjson.loads(self._api.request("GET", path))
+            guard = {"resourceVersion": stored["metadata"]["resourceVersion"]}
+            patch = latest | {"count": stored.get("count", 1) + latest["count"], "metadata": guard}
+            self._api.request("PATCH", path, orjson.dumps(patch), content_type="application/merge-patch+json")
+        except NotFound:
+            return False
+        return True
 
 
-def _stem(name: str) -> str:
-    return name.lower().replace(":", ".")[:200].rstrip(".-")
+def _name(event: Event, message: str) -> str:
+    """Retries move between workers, so a Warning has one name on all of them. Other names sort by time."""
+    stem = event.subject["name"].lower().replace(":", ".")[:200].rstrip(".-")
+    if event.warning:
+        identity = orjson.dumps([event.subject, event.source, event.reason, message])
+        return f"{stem}.{blake2b(identity, digest_size=10).hexdigest()}"
+    return f"{stem}.{time.time_ns():x}{os.urandom(2).hex()}"

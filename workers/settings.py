@@ -128,5 +128,5 @@ def misspelt() -> dict[str, str]:
     """Variables that look like a setting but are none, each with the setting that it resembles."""
     names = list(Settings.model_fields)
     given = {name: name.lower().removeprefix(PREFIX.lower()) for name in os.environ if name.upper().startswith(PREFIX)}
-    near = {name: get_close_matches(field, names, 1, 0.8) for name, field in given.items() if field not in names}
+    near = {name: get_close_matches(field, names, 1, 0.7) for name, field in given.items() if field not in names}
     return {name: PREFIX + match[0].upper() for name, match in near.items() if match}

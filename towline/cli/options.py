@@ -35,6 +35,8 @@ def named_families(arguments: list[str] | None) -> list[str] | None:
 def hub(kubeconfig: Path | None = None, context: str | None = None) -> Client:
     """The hub's client. The choice also holds for the rest of this process and its children."""
     if kubeconfig:
+        if not kubeconfig.exists():
+            raise Failure(f"cannot read {kubeconfig}: there is no such file")
         os.environ["KUBECONFIG"] = str(kubeconfig.absolute())
     if context:
         os.environ["TOWLINE_CONTEXT"] = context
