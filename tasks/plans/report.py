@@ -56,8 +56,9 @@ def _complete(seen: Snapshot, step: Step) -> Finding:
     if step.hold and (step.hold.reason != "Waiting" or not any(slot.job for slot in slots)):
         return step.hold
     if slots:
-        doing = [f"{slot.name} ({slot.message})" if slot.message else slot.name for slot in slots]
-        return Finding(False, "SyncJob", f"upgrading {some(doing)} to {target.version}")
+        doing = f"upgrading {some([slot.name for slot in slots])} to {target.version}"
+        details = [f"{slot.name}: {slot.message}" for slot in slots if slot.message]
+        return Finding(False, "SyncJob", "; ".join([doing, *details[:3]]))
     return Finding(False, "Waiting", f"waiting for the Job on {some(sorted(step.stopping))} to stop")
 
 

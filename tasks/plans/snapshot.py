@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from towline import Client, Job, Node, Object, Pod, Secret, dig, join_key, now
+from towline import Client, Job, Node, Object, Pod, Secret, condition_is_true, dig, join_key, now
 from towline.tasks.plans import names
 from towline.tasks.plans.api import Plan
 from towline.tasks.plans.hashing import digest_entries
 from towline.tasks.plans.settings import PlanSettings, plan_settings
-from towline.tasks.plans.stalls import DRAINING, drain_report, stage
+from towline.tasks.plans.stalls import is_drain, left_to_drain, stage
 from towline.tasks.plans.target import Target, hashed_secrets, resolve
 
 
@@ -41,13 +41,11 @@ def take(client: Client, plan: Plan, read_secret: Callable[[str], Object | None]
     jobs, nodes = jobs_of(client, plan.raw), client.list(Node)
     target = resolve(_as_hashed(client, plan), secrets, plans, nodes)
     stalls, draining = {}, False
-    for uid, pod in _latest_pods(client, plan).items():
+    for uid, pod in _latest_pods(client, plan, jobs).items():
         stalls[uid] = stage(pod)
-        running = any(
-            slot.phase == "Running" and slot.name == pod["spec"].get("nodeName") for slot in plan.status.nodes
-        )
-        if stalls[uid] == DRAINING and plan.spec.drain and running:
-            stalls[uid], draining = drain_report(client, pod["spec"]["nodeName"], plan.spec.drain), True
+        if plan.spec.drain and is_drain(stalls[uid]):
+            stalls[uid] += left_to_drain(client, pod["spec"]["nodeName"], plan.spec.drain)
+            draining = True
     return Snapshot(plan, target, nodes, jobs, plans, now(), plan_settings(), stalls, draining)
 
 
@@ -63,10 +61,16 @@ def _labels(plan: Object) -> dict[str, str]:
     return {names.CONTROLLER: plan_settings().controller_name, names.PLAN: plan.name}
 
 
-def _latest_pods(client: Client, plan: Plan) -> dict[str, Object]:
-    pods = client.list(Pod, plan.namespace, labels=_labels(plan.raw)) if plan.status.applying else []
+def _latest_pods(client: Client, plan: Plan, jobs: Sequence[Object]) -> dict[str, Object]:
+    """By their Job's UID, for the Jobs whose outcome is not on record yet."""
+    running = {slot.job for slot in plan.status.nodes if slot.phase == "Running"}
+    followed = {job.uid: job for job in jobs if job.name in running}
+    # A failure's cause is recorded once, so it must not be read from a cache that is behind.
+    live = any(condition_is_true(job, "Failed") for job in followed.values())
+    pods = client.list(Pod, plan.namespace, labels=_labels(plan.raw), live=live) if followed else []
     pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
-    return {dig(pod, "metadata", "ownerReferences", 0, "uid"): pod for pod in pods if not pod.deleting}
+    latest = {dig(pod, "metadata", "ownerReferences", 0, "uid"): pod for pod in pods if not pod.deleting}
+    return {uid: pod for uid, pod in latest.items() if uid in followed}
 
 
 def _as_hashed(client: Client, plan: Plan) -> Plan:

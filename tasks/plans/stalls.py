@@ -14,12 +14,12 @@ def stage(pod: Object) -> str:
     """`DRAINING`, what else keeps the pod from its work, or nothing."""
     scheduled = find_condition(pod, "PodScheduled")
     if scheduled and scheduled["status"] == "False":
-        return f"its pod cannot be scheduled: {scheduled.get('message', '')}"
+        return f"its pod cannot be scheduled: {scheduled.get('message', '').partition('. ')[0]}"
     for field in ("initContainerStatuses", "containerStatuses"):
         for container in dig(pod, "status", field, default=[]):
             name, state = container["name"], container.get("state")
             code, waits = dig(state, "terminated", "exitCode"), dig(state, "waiting", "reason")
-            if name == "drain" and (code or dig(state, "running")):
+            if name == "drain" and dig(state, "running"):
                 return DRAINING
             if code:
                 return f"the container {name} exited with code {code}"
@@ -28,11 +28,16 @@ def stage(pod: Object) -> str:
     return ""
 
 
-def drain_report(client: Client, node: str, drain: Drain) -> str:
+def is_drain(stage: str) -> bool:
+    return stage == DRAINING or stage.startswith("the container drain exited")
+
+
+def left_to_drain(client: Client, node: str, drain: Drain) -> str:
+    """Names the pods that are still there, those that a budget holds first."""
     try:
         selector = drained_pods(drain)
     except ValueError:
-        return DRAINING
+        return ""
     pods = [pod for pod in client.search(Pod, fields=f"spec.nodeName={node}") if selector.matches(pod.labels)]
     pods = list(filter(_is_evicted, pods))
     namespaces = set() if drain.disable_eviction else {pod.namespace for pod in pods}
@@ -62,4 +67,4 @@ def _blocked(pods: Sequence[Object], budgets: Sequence[Object]) -> str:
     ]
     waits = blocked or [f"the pod {pod.key}" for pod in pods]
     more = f", and {len(waits) - 2} more" if len(waits) > 2 else ""
-    return f"the drain waits for {'; '.join(waits[:2])}{more}" if waits else DRAINING
+    return f"; still there: {'; '.join(waits[:2])}{more}" if waits else ""

@@ -19,6 +19,7 @@ from towline.testing import Stack
 
 CHAPTERS = [
     "redis",
+    "plans",
     "monitoring",
 ]
 """Modules of this package, in the order in which they play."""
