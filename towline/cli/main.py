@@ -23,8 +23,10 @@ COMMANDS = {
     "explain": ("explain:explain", "Operate", "Say why an object is as it is."),
     "dependants": ("dependants:dependants", "Operate", "List the objects that tasks have asked to be woken by."),
     "plan": ("plans:app", "Operate", "Preview a Plan's rollout, or retry its failed nodes."),
+    "workspace": ("workspaces:workspace", "Operate", "Print a Workspace's kubeconfig, or abandon one."),
     "join": ("fleet:join", "Fleet", "Register a member cluster."),
     "unjoin": ("fleet:unjoin", "Fleet", "Remove a member cluster and its copies."),
+    "fleet": ("fleet:fleet", "Fleet", "Preview what manifests would do to the members."),
 }
 _PASS_THROUGH = {"worker", "beat", "flower"}
 
