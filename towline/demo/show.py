@@ -19,6 +19,7 @@ from towline.testing import Stack
 
 CHAPTERS = [
     "redis",
+    "fleet",
     "plans",
     "monitoring",
 ]

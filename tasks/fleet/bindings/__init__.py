@@ -1,0 +1,1 @@
+"""Bindings: the pass from a template to its Works, and the way back for their status."""

@@ -1,0 +1,1 @@
+"""Members: joining them, probing them, and keeping their execution spaces and namespaces."""

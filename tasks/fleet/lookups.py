@@ -1,0 +1,176 @@
+"""How the fleet's tasks find things in the cache: its indexes, and the reads that use them.
+
+Nothing here lists a whole kind for one template, so the cost of a pass does not grow with the size of the hub.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from towline import (
+    ALL_NAMESPACES,
+    Client,
+    Context,
+    Kind,
+    Object,
+    Resource,
+    Terminal,
+    dig,
+    find_condition,
+    index,
+    withhold,
+)
+from towline.tasks.fleet import marks
+from towline.tasks.fleet.api import (
+    Cluster,
+    ClusterOverridePolicy,
+    ClusterPropagationPolicy,
+    ClusterResourceBinding,
+    Override,
+    OverridePolicy,
+    Policy,
+    PropagationPolicy,
+    ResourceBinding,
+    Work,
+)
+from towline.tasks.fleet.names import Ref, cluster_of
+from towline.tasks.fleet.rendering.overrides import matching_overrides, secret_values
+from towline.tasks.fleet.scheduling.members import Member
+
+R = TypeVar("R", bound=Resource)
+
+TEMPLATE_LEASE = "template"
+"""Every task that is keyed by a template shares this lease."""
+BINDING_KINDS = (ResourceBinding.KIND, ClusterResourceBinding.KIND)
+
+
+def binding_kind(namespace: str) -> Kind:
+    return ResourceBinding.KIND if namespace else ClusterResourceBinding.KIND
+
+
+def template_key(binding: Object) -> str:
+    return Ref.named_by(binding["spec"]["resource"]).key
+
+
+def template_ref(key: str) -> Ref:
+    try:
+        return Ref.parse(key)
+    except ValueError as error:
+        raise Terminal(str(error)) from None
+
+
+def subject(ref: Ref, uid: str | None) -> Object:
+    """Enough of an object to record an Event on it."""
+    metadata = {"name": ref.name, "namespace": ref.namespace, "uid": uid or ""}
+    return Object(apiVersion=ref.api_version, kind=ref.kind, metadata=metadata)
+
+
+def announce(ctx: Context, binding: Object, reason: str, message: str) -> None:
+    """Record an Event on a binding and on its template. A reason that ends in Failed is a Warning."""
+    resource = binding["spec"]["resource"]
+    for target in (binding, subject(Ref.named_by(resource), resource.get("uid"))):
+        ctx.event(reason, message, on=target, warning=reason.endswith("Failed"))
+
+
+def enqueue_all(ctx: Context, task: str, keys: Iterable[str]) -> int:
+    """Unlike `ctx.enqueue`, no keys means none."""
+    if unique := list(dict.fromkeys(keys)):
+        ctx.enqueue(task, *unique)
+    return len(unique)
+
+
+def _selected(policy: Object) -> Iterator[str]:
+    for selector in dig(policy, "spec", "resourceSelectors") or [{}]:
+        yield (
+            f"{policy.namespace}/{selector['kind']}/{selector['name']}"
+            if selector.get("name")
+            else policy.namespace + "/"
+        )
+
+
+def _binding_of(work: Object) -> Iterator[str]:
+    return filter(None, (link.target(work) for link in (marks.BINDING, marks.CLUSTER_BINDING)))
+
+
+def _clusters_of(binding: Object) -> list[str]:
+    return [cluster["name"] for cluster in binding["spec"].get("clusters") or ()]
+
+
+def _scheduling_fault(binding: Object) -> list[str]:
+    scheduled = find_condition(binding, "Scheduled")
+    return ["room"] if scheduled and scheduled.get("reason") == "Unschedulable" else []
+
+
+_POLICY_KINDS = (PropagationPolicy, ClusterPropagationPolicy, OverridePolicy, ClusterOverridePolicy)
+_BY_SELECTED = {model: index(model, "selects", _selected) for model in _POLICY_KINDS}
+_BY_BINDING = index(Work, "binding", _binding_of)
+_BY_CLUSTER = {kind: index(kind, "cluster", _clusters_of) for kind in BINDING_KINDS}
+_BY_FAULT = {kind: index(kind, "lacks", _scheduling_fault) for kind in BINDING_KINDS}
+withhold(OverridePolicy, secret_values)
+withhold(ClusterOverridePolicy, secret_values)
+
+
+class _Version:
+    """Makes a stored object hashable by its version, so that it is parsed once and not once per template."""
+
+    def __init__(self, obj: Object) -> None:
+        self.obj, self._key = obj, (obj.uid, obj.resource_version)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Version) and self._key == other._key
+
+
+@lru_cache(maxsize=512)
+def _parsed(model: type[Resource], version: _Version) -> Any:
+    return model.parse(version.obj)
+
+
+@lru_cache(maxsize=256)
+def _member(version: _Version) -> Member:
+    return Member(version.obj)
+
+
+def _candidates(client: Client, model: type[R], obj: Object) -> list[R]:
+    namespace = obj.namespace if model.KIND.namespaced else ""
+    if model.KIND.namespaced and not namespace:
+        return []
+    values = (f"{namespace}/", f"{namespace}/{obj.kind}/{obj.name}")
+    found = {p.key: p for value in values for p in client.list(model.KIND, namespace, where=_BY_SELECTED[model](value))}
+    return [_parsed(model, _Version(policy)) for policy in found.values()]
+
+
+def policies_for(client: Client, template: Object) -> list[Policy]:
+    """The policies that may select the template."""
+    return [*_candidates(client, PropagationPolicy, template), *_candidates(client, ClusterPropagationPolicy, template)]
+
+
+def overrides_for(client: Client, template: Object) -> list[Override]:
+    """The override policies that select the template, in the order they apply."""
+    wide, local = _candidates(client, ClusterOverridePolicy, template), _candidates(client, OverridePolicy, template)
+    return matching_overrides([*wide, *local], template)
+
+
+def all_members(client: Client, *, live: bool = False) -> list[Member]:
+    return [_member(_Version(cluster)) for cluster in client.list(Cluster.KIND, live=live)]
+
+
+def works_of(client: Client, binding: Object, *, whole: bool = True) -> dict[str, Object]:
+    """A binding's Works, by cluster."""
+    works = client.list(Work.KIND, ALL_NAMESPACES, where=_BY_BINDING(binding.key), whole=whole)
+    return {cluster: work for work in works if (cluster := cluster_of(work.namespace))}
+
+
+def bindings_in(client: Client, cluster: str) -> list[Object]:
+    """The bindings, of either kind, whose `spec.clusters` lists the cluster."""
+    return [binding for kind in BINDING_KINDS for binding in client.list(kind, where=_BY_CLUSTER[kind](cluster))]
+
+
+def unscheduled_bindings(client: Client) -> list[Object]:
+    return [binding for kind in BINDING_KINDS for binding in client.list(kind, where=_BY_FAULT[kind]("room"))]
+
+
+def bound_templates(client: Client) -> list[str]:
+    return [template_key(binding) for kind in BINDING_KINDS for binding in client.list(kind)]

@@ -1,0 +1,1 @@
+"""Policies: which one claims a template, and the tasks that follow their changes."""

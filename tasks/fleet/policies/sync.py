@@ -1,0 +1,155 @@
+"""Follows a policy's changes: watches the kinds that it selects, and has each template that it touches looked at."""
+
+from collections.abc import Iterator, Sequence
+
+from towline import Context, Kind, NotServed, Object, Outcome, controller, dig, join_key
+from towline.tasks.fleet import marks
+from towline.tasks.fleet.api import (
+    ClusterOverridePolicy,
+    ClusterPropagationPolicy,
+    Override,
+    OverridePolicy,
+    Policy,
+    PropagationPolicy,
+)
+from towline.tasks.fleet.api.shapes import ResourceSelector
+from towline.tasks.fleet.bindings.propagate import TEMPLATES
+from towline.tasks.fleet.hub import can_propagate, this_hub
+from towline.tasks.fleet.lookups import BINDING_KINDS, enqueue_all, template_key
+from towline.tasks.fleet.names import Ref
+from towline.tasks.fleet.policies.choice import is_claimed, policy_id, policy_link, policy_rank, with_marks
+from towline.tasks.fleet.policies.lazy import first_seen_mark
+
+_DISCOVERY_SECONDS = 3
+_ANY_KIND = {"*.*": "get list watch"}
+
+
+@controller("SyncPolicy", PropagationPolicy, reads=BINDING_KINDS, uses=_ANY_KIND, while_deleting=True, succeeded=None)
+def sync_policy(policy: Policy, ctx: Context) -> Outcome:
+    """Have the templates that a PropagationPolicy selects or holds propagated, and release them when it goes."""
+    return _follow(ctx, policy, marks.POLICY_FINALIZER)
+
+
+@controller(
+    "SyncClusterPolicy",
+    ClusterPropagationPolicy,
+    reads=BINDING_KINDS,
+    uses=_ANY_KIND,
+    while_deleting=True,
+    succeeded=None,
+)
+def sync_cluster_policy(policy: Policy, ctx: Context) -> Outcome:
+    """Have the templates that a ClusterPropagationPolicy selects or holds propagated, and release them when it goes."""
+    return _follow(ctx, policy, marks.CLUSTER_POLICY_FINALIZER)
+
+
+def _follow(ctx: Context, policy: Policy, finalizer: str) -> Outcome:
+    hub, claim = this_hub(), {policy_link(policy.namespace).id: policy_id(policy)}
+    selected = {f"{s.api_version} {s.kind}" for s in policy.spec.resource_selectors}
+    # A kind that is no longer selected is remembered until its templates have been released.
+    earlier = set(filter(None, policy.annotations.get(marks.SELECTED_KINDS, "").split(",")))
+    held: list[str] = []
+    matching: list[Object] = []
+    unserved, remembered = [], set(selected)
+    for name in sorted(selected | earlier):
+        api_version, _, kind_name = name.partition(" ")
+        try:
+            kind = ctx.resolve(api_version, kind_name)
+            if not can_propagate(api_version, kind_name) or (policy.namespace and not kind.namespaced):
+                continue
+            if name in selected and not policy.deleting:
+                ctx.subscribe(kind, TEMPLATES)
+                matching += [obj for obj in _reachable(ctx, policy, kind) if policy_rank(policy, obj, hub)]
+            holding = ctx.list(kind, policy.namespace, labels=claim, whole=False, live=policy.deleting)
+        except NotServed:
+            unserved += [name] if name in selected else []
+            continue
+        held += [Ref.of(obj).key for obj in holding]
+        remembered |= {name} if holding else set()
+    for binding in (b for kind in BINDING_KINDS for b in _bindings(ctx, policy, kind, claim)):
+        held += [] if binding.deleting or _is_gone(ctx, policy, binding) else [template_key(binding)]
+
+    matching = [obj for obj in matching if not hub.refusal(obj)]
+    count = enqueue_all(ctx, "Propagate", [*held, *(Ref.of(obj).key for obj in matching)])
+    if policy.deleting:
+        if held:
+            return Outcome(f"releasing {count} templates", requeue_after=_patience(count), done=False)
+        ctx.remove_finalizer(policy, finalizer)
+        return Outcome("released every template")
+
+    annotations = policy.annotations | {marks.SELECTED_KINDS: ",".join(sorted(remembered))}
+    unswept = False
+    if policy.spec.activation_preference == "Lazy":
+        unswept = not all(map(is_claimed, matching))
+        annotations[marks.FIRST_SEEN] = first_seen_mark(policy.raw, swept=not unswept)
+    finalizers = list(dict.fromkeys([*policy.raw.finalizers, finalizer]))
+    ctx.update(
+        policy, with_marks(policy.raw, labels=policy.labels | claim, annotations=annotations, finalizers=finalizers)
+    )
+    if unserved:
+        return Outcome(f"the hub does not serve {', '.join(unserved)} yet", requeue_after=_DISCOVERY_SECONDS)
+    again = _patience(count) if unswept or remembered != selected else None
+    return Outcome(f"selects or holds {count} templates", requeue_after=again)
+
+
+def _patience(templates: int) -> float:
+    """Roughly the time that so many templates take, so that they are not all enqueued again meanwhile."""
+    return min(0.5 + templates / 50, 60)
+
+
+def _reachable(ctx: Context, policy: Policy, kind: Kind) -> Iterator[Object]:
+    selectors = [s for s in policy.spec.resource_selectors if (s.api_version, s.kind) == (kind.api_version, kind.kind)]
+    places = [(policy.namespace or s.namespace or "") if kind.namespaced else "" for s in selectors]
+    if all(
+        s.name and "/" not in s.name and bool(at) == kind.namespaced for s, at in zip(selectors, places, strict=True)
+    ):
+        keys = [join_key(at, s.name or "") for s, at in zip(selectors, places, strict=True)]
+        return filter(None, (ctx.get(kind, key, whole=False) for key in keys))
+    return iter(ctx.list(kind, policy.namespace, whole=False))
+
+
+def _bindings(ctx: Context, policy: Policy, kind: Kind, claim: dict[str, str]) -> list[Object]:
+    return ctx.list(kind, policy.namespace, labels=claim) if kind.namespaced or not policy.namespace else []
+
+
+def _is_gone(ctx: Context, policy: Policy, binding: Object) -> bool:
+    """A binding whose template was deleted without it has nothing to release, and must not hold the policy up."""
+    if not policy.deleting:
+        return False
+    ref = Ref.named_by(binding["spec"]["resource"])
+    try:
+        template = ctx.get(ctx.resolve(ref.api_version, ref.kind), ref.object_key, whole=False)
+    except NotServed:
+        return True
+    return template is None or template.uid != dig(binding, "spec", "resource", "uid")
+
+
+@controller("SyncOverride", OverridePolicy, reads=BINDING_KINDS, whole=False, succeeded=None)
+def sync_override(policy: Override, ctx: Context) -> str:
+    """Have the templates that an OverridePolicy may select rendered again."""
+    return _render_again(ctx, policy)
+
+
+@controller("SyncClusterOverride", ClusterOverridePolicy, reads=BINDING_KINDS, whole=False, succeeded=None)
+def sync_cluster_override(policy: Override, ctx: Context) -> str:
+    """Have the templates that a ClusterOverridePolicy may select rendered again."""
+    return _render_again(ctx, policy)
+
+
+def _render_again(ctx: Context, policy: Override) -> str:
+    """Templates that it applied to before have asked to be woken by it, so only those it selects now are left."""
+    selectors = policy.spec.resource_selectors
+    if policy.namespace and selectors and all(s.name for s in selectors):
+        refs = [Ref(s.api_version, s.kind, policy.namespace, s.name or "") for s in selectors]
+        bindings = list(
+            filter(None, (ctx.get(BINDING_KINDS[0], r.binding_key) for r in refs if "/" not in r.binding_name))
+        )
+    else:
+        kinds = BINDING_KINDS[:1] if policy.namespace else BINDING_KINDS
+        bindings = [b for kind in kinds for b in ctx.list(kind, policy.namespace) if _may_select(selectors, b)]
+    return f"may select {enqueue_all(ctx, 'Propagate', map(template_key, bindings))} templates"
+
+
+def _may_select(selectors: Sequence[ResourceSelector], binding: Object) -> bool:
+    ref = Ref.named_by(binding["spec"]["resource"])
+    return not selectors or any(s.kind == ref.kind and s.name in (None, "", ref.name) for s in selectors)

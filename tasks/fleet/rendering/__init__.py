@@ -1,0 +1,1 @@
+"""From a template to the Work for one cluster, as pure functions."""

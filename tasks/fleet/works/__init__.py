@@ -1,0 +1,1 @@
+"""Works: applying their manifests to members, and reading back what became of them."""

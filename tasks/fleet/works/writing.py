@@ -1,0 +1,23 @@
+"""The one way in which the fleet's tasks write a Work."""
+
+from towline import Client, Object, Wait
+from towline.tasks.fleet.api import Work
+from towline.tasks.fleet.rendering.drafts import Draft, assemble
+
+
+def write_work(hub: Client, draft: Draft, old: Object | None = None) -> bool:
+    """Create or update the Work, unless it is so already; True if it was written. `old` saves reading it.
+
+    Raises `Wait` while an earlier Work of that name is being deleted. The task needs `uses={Work: "create update"}`.
+    """
+    old = old or hub.get(Work.KIND, draft.key)
+    if old is not None and old.deleting:
+        raise Wait(f"the earlier Work {draft.key} is still being deleted", after=5)
+    work = assemble(draft, old)
+    if work == old:
+        return False
+    if old is None:
+        hub.create(work)
+    else:
+        hub.replace(work)
+    return True

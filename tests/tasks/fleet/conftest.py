@@ -1,0 +1,55 @@
+"""One fleet for this folder's tests.
+
+It has a hub and members of its own, since the fleet acts on a whole cluster: on a bare hub it copies every namespace.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tests.tasks.fleet.driver import QUICK, Fleet, unique
+from towline.testing import Proxy, Stack
+
+
+@pytest.fixture(scope="package")
+def fleet_clusters(lab):
+    """A hub, two ordinary members with a node each, and a spare one with no controllers."""
+    kinds = [{"controllers": "hub", "families": ["fleet"]}, {"nodes": 1}, {"nodes": 1}, {"controllers": "none"}]
+    with ThreadPoolExecutor() as pool:
+        clusters = list(pool.map(lambda options: lab.add_cluster(**options), kinds))
+    yield clusters
+    for cluster in clusters:
+        lab.remove_cluster(cluster)
+
+
+@pytest.fixture(scope="package")
+def fleet(lab, fleet_clusters):
+    """A bare hub with `member1` and `member2`. A test leaves both of them ready and untainted."""
+    hub, first, second, _ = fleet_clusters
+    with Stack(lab, families=["fleet"], cluster=hub, env=QUICK, install=False) as stack:
+        running = Fleet(hub, stack)
+        running.join("member1", first, labels={"tier": "gold"}, region="east")
+        running.join("member2", second, labels={"tier": "silver"}, region="west")
+        yield running
+
+
+@pytest.fixture
+def ns(fleet, request):
+    """A new namespace on the fleet's hub."""
+    return fleet.namespace(request.node.name[5:25].replace("_", "-").partition("[")[0].strip("-"))
+
+
+@pytest.fixture
+def third(fleet, fleet_clusters):
+    """A further member, with no controllers, behind a line that can be broken: its name, and the `Proxy`.
+
+    Its taint keeps other tests' objects away; a placement reaches it with `TOLERANT`.
+    """
+    name = unique("third")
+    with ExitStack() as cleanup:
+        proxy = cleanup.enter_context(Proxy(fleet_clusters[3].url))
+        fleet.register(name, fleet_clusters[3], proxy.url, taints=[{"key": "spare", "effect": "NoSchedule"}])
+        cleanup.callback(lambda: name in fleet.members and fleet.forget(name))
+        fleet.ready(name)
+        yield name, proxy
