@@ -3,12 +3,13 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import orjson
 import redis
 from redis.backoff import NoBackoff
@@ -26,6 +27,7 @@ _SCRIPT = "\n".join(
 )
 _DIGEST = sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
+Step = tuple[str, Json, Sequence[bytes]]
 Publish = Callable[[str, str, list[str]], None]
 """Sends one Celery message, given its id, line and keys."""
 
@@ -73,7 +75,7 @@ class Broker:
         except IndexError:
             connection = pool.get_connection()
         try:
-            connection.send_packed_command(connection.pack_command(*words), check_health=False)
+            connection.send_packed_command([hiredis.pack_command(words)], check_health=False)
             reply = connection.read_response()
         except BaseException:
             # The others are probably as broken as this one, or lead to a demoted primary.
@@ -87,7 +89,12 @@ class Broker:
 
     def run(self, operation: str, arguments: Json, *blobs: bytes) -> Any:
         """Runs an operation of the script, and publishes the messages that it made."""
-        words = (0, operation, os.urandom(14).hex(), orjson.dumps(arguments), *blobs)
+        return self.run_all([(operation, arguments, blobs)])
+
+    def run_all(self, steps: Sequence[Step]) -> Any:
+        """Several operations in one round trip, with the last one's result."""
+        plan = orjson.dumps([(operation, arguments, len(blobs)) for operation, arguments, blobs in steps])
+        words = (0, os.urandom(14).hex(), plan, *(blob for _, _, blobs in steps for blob in blobs))
         try:
             result, messages, due = self.command("EVALSHA", _DIGEST, *words)
         except redis.exceptions.NoScriptError:
@@ -97,6 +104,28 @@ class Broker:
         if due is not None:
             self.alarm.set(due / 1000)
         return result
+
+
+class Tab:
+    """The broker as one thread of work uses it. What it defers goes along with its next call, ahead of that."""
+
+    def __init__(self, broker: Broker) -> None:
+        self.broker = broker
+        self._deferred: list[Step] = []
+        self._lock = threading.Lock()
+
+    def defer(self, operation: str, arguments: Json, *blobs: bytes) -> None:
+        with self._lock:
+            self._deferred.append((operation, arguments, blobs))
+
+    def run(self, operation: str, arguments: Json) -> Any:
+        if not self._deferred:
+            return self.broker.run(operation, arguments)
+        with self._lock:
+            try:
+                return self.broker.run_all([*self._deferred, (operation, arguments, ())])
+            finally:
+                self._deferred.clear()
 
 
 class Alarm:

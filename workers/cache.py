@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from towline.workers.broker import Broker
+from towline.workers.broker import Tab
 from towline.workers.logs import log
 from towline.workers.model import KindLike, as_kind
 from towline.workers.objects import Json, Kind, Object, split_key
@@ -63,7 +63,7 @@ class Unknown:
 
 
 class Cache:
-    def __init__(self, broker: Broker, cluster: str = "") -> None:
+    def __init__(self, broker: Tab, cluster: str = "") -> None:
         """`cluster` is empty for the hub, else a remote cluster's id."""
         self._broker, self.cluster = broker, cluster
 
@@ -101,7 +101,7 @@ class Cache:
     def wrote(self, kind: Kind, obj: Object, writer: str, *, gone: bool = False) -> None:
         request = self._about(kind, obj.namespace, obj.labels) | {"key": obj.key, "uid": obj.uid, "gone": gone}
         request |= {"rv": obj.resource_version, "item": writer, "terms": terms(kind, obj)}
-        self._broker.run("wrote", request | {"indexes": dict.fromkeys(INDEXES[kind], True)}, cacheable(obj))
+        self._broker.defer("wrote", request | {"indexes": dict.fromkeys(INDEXES[kind], True)}, cacheable(obj))
 
     def _about(self, kind: Kind, namespace: str, labels: Labels) -> Json:
         return {"source": source(self.cluster, kind), "namespace": namespace, "labels": dict(labels)}

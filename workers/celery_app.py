@@ -20,7 +20,8 @@ THREADS = 12
 def celery_app() -> Any:
     url = settings().broker_url.get_secret_value()
     scheme = url.partition(":")[0]
-    options = SOCKET_OPTIONS | {"health_check_interval": 10, "visibility_timeout": 600}
+    # The queue recovers lost messages itself, so kombu need not keep a copy of each.
+    options = SOCKET_OPTIONS | {"health_check_interval": 10, "ack_emulation": False}
     if scheme == "sentinel":
         options |= {"master_name": settings().sentinel_primary, "sentinel_kwargs": sentinel_options()}
     if scheme == "rediss" and "ssl_cert_reqs" not in url:

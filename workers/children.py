@@ -10,7 +10,7 @@ from towline.workers.errors import ApiError, Conflict, Failure, NotServed, Termi
 from towline.workers.model import ObjectLike, as_object
 from towline.workers.objects import ALL_NAMESPACES, Json, Kind, Object, split_key
 from towline.workers.patches import satisfies
-from towline.workers.secrecy import cacheable, secret_data
+from towline.workers.secrecy import WITHHELD, cacheable, secret_data
 from towline.workers.watches import Mapper
 
 SET_LABEL = "towline.dev/set"
@@ -47,14 +47,18 @@ class ChildSet:
         self, manifests: Sequence[ObjectLike], prunable: Iterable[Kind], namespace: str, confirm: Callable[[], None]
     ) -> list[Object]:
         """One child's refusal does not stop the others, but nothing is pruned until all are in place."""
-        members = {(kind.resource, obj.key): obj for kind in prunable for obj in self._members(kind, namespace)}
+        listed = set(prunable)
+        members = {(kind.resource, obj.key): obj for kind in listed for obj in self._members(kind, namespace)}
         applied, faults = list[Object](), list[Failure]()
         for manifest in manifests:
             obj = as_object(manifest)
             try:
                 kind = self._client.resolve(obj["apiVersion"], obj.kind)
                 wanted = self._marked(kind, obj)
-                applied.append(self._apply(kind, wanted, members.pop((kind.resource, wanted.key), None)))
+                existing = members.pop((kind.resource, wanted.key), None)
+                if WITHHELD in (existing or ()) or not (existing or kind in listed):
+                    existing = self._client.get(kind, wanted.key, labels=self._labels)
+                applied.append(self._apply(kind, wanted, existing))
             except Conflict:
                 raise
             except (ApiError, _Foreign) as error:
@@ -119,8 +123,6 @@ class ChildSet:
         return wanted
 
     def _apply(self, kind: Kind, wanted: Object, existing: Object | None) -> Object:
-        if existing is None or kind.resource == "secrets":
-            existing = self._client.get(kind, wanted.key, labels=self._labels)
         if existing is None:
             try:
                 return self._client.apply(_with(wanted, resourceVersion=_ONLY_IF_ABSENT))
@@ -132,7 +134,7 @@ class ChildSet:
             raise _Foreign("it exists and is not ours; delete or rename it", reason="ChildConflict")
         if satisfies(existing, wanted):
             return existing
-        return self._client.apply(_with(wanted, uid=existing.uid))
+        return self._client.apply(_with(wanted, uid=existing.uid, resourceVersion=existing.resource_version))
 
 
 class _Foreign(Failure):

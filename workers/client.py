@@ -34,7 +34,7 @@ class Observer:
         """An object that may hold secrets passed by."""
 
     def wrote(self, cache: Cache | None, kind: Kind, obj: Object, *, based_on: str, gone: bool) -> None:
-        """`based_on` is the resourceVersion that guarded the write, if one did."""
+        """`based_on` is the resourceVersion that guarded the write, `nothing` for a create, or else empty."""
 
 
 class Client:
@@ -292,9 +292,8 @@ class Client:
             or dig(written, "metadata", "deletionGracePeriodSeconds")
         )
         gone = not held if written.deleting else method == "DELETE"
-        self._observer.wrote(
-            self._cache, kind, written, based_on=dig(body, "metadata", "resourceVersion", default=""), gone=gone
-        )
+        based_on = "nothing" if method == "POST" else dig(body, "metadata", "resourceVersion", default="")
+        self._observer.wrote(self._cache, kind, written, based_on=based_on, gone=gone)
         return written
 
 

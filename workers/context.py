@@ -30,7 +30,7 @@ class Run(Observer):
         self.lease = lease
         self.object: Object | None = None
         self.generation = 0
-        self.gone = False
+        self.gone = self.changed = False
         self.writes: list[str] = []
         self.links: set[str] = set()
         self.follow: list[Json] = []
@@ -45,14 +45,17 @@ class Run(Observer):
         self.scrubber.objects.append(obj)
 
     def wrote(self, cache: Cache | None, kind: Kind, obj: Object, *, based_on: str, gone: bool) -> None:
-        self.writes.append(f"{obj.uid}:{obj.resource_version}")
+        self.changed = True
+        # An unguarded write that changes nothing returns someone else's version, which must still wake this task.
+        if based_on:
+            self.writes.append(f"{obj.uid}:{obj.resource_version}")
         if self.object and obj.uid == self.object.uid:
             self.gone = gone
             # After an unguarded write the object may hold a change that this run has not acted on.
             if based_on == self.object.resource_version:
                 self.object = obj
         if cache:
-            cache.wrote(kind, obj, self.lease.item, gone=gone)
+            cache.wrote(kind, obj, self.lease.item if based_on else "", gone=gone)
 
 
 class Context(Client):
@@ -60,7 +63,7 @@ class Context(Client):
 
     def __init__(self, runtime: Runtime, task: Task, key: str, lease: Lease) -> None:
         self.run = Run(lease)
-        super().__init__(runtime.api, runtime.cache, self.run)
+        super().__init__(runtime.api, Cache(lease.tab), self.run)
         self.task, self.key = task, key
         self.attempt = lease.attempts + 1
         self._runtime = runtime
@@ -81,7 +84,7 @@ class Context(Client):
     @property
     def changed(self) -> bool:
         """Whether this run has written any object."""
-        return bool(self.run.writes)
+        return self.run.changed
 
     @property
     def log(self) -> Any:
@@ -104,7 +107,7 @@ class Context(Client):
         api = remotes.api(self, name, fresh=fresh)
         self.conceal(api.access().token)
         cluster = self._cluster_ids[api] = remotes.cluster_id(api)
-        return Client(api, Cache(self._runtime.broker, cluster), self.run)
+        return Client(api, Cache(self.run.lease.tab, cluster), self.run)
 
     @overload
     def depend_on(self, kind: Kind, key: str, *, on: Client | None = ..., whole: bool = ...) -> Object | None: ...

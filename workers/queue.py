@@ -10,7 +10,7 @@ from typing import Any, Literal
 import orjson
 
 from towline.workers import tally
-from towline.workers.broker import Broker
+from towline.workers.broker import Broker, Tab
 from towline.workers.controller import TASKS, Task
 from towline.workers.errors import LeaseLost
 from towline.workers.objects import Json
@@ -43,7 +43,7 @@ def sweep(broker: Broker) -> None:
 class Lease:
     """One worker's right to run one key."""
 
-    broker: Broker
+    tab: Tab
     item: str
     name: str
     holder: str
@@ -58,7 +58,7 @@ class Lease:
 
     def guard(self) -> None:
         # The broker is asked each time, since a flush or failover takes leases away without any time passing.
-        held = self.broker.command("HGET", "tl:leases", self.name) == self.holder.encode()
+        held = self.tab.run("holder", {"lease": self.name}) == self.holder.encode()
         if not held or time.monotonic() > min(self.deadline, self.renewed + _TRUSTED_SECONDS):
             raise LeaseLost
 
@@ -75,7 +75,7 @@ class Delivery:
     """A worker's way through one message: it leases each key in turn, and reports each run with the next claim."""
 
     def __init__(self, broker: Broker, task: Task, message_id: str) -> None:
-        self._broker, self._task = broker, task
+        self._tab, self._task = Tab(broker), task
         self._token = os.urandom(8).hex()
         self._state: Json = {"message": message_id, "token": self._token}
         self._finished: Json = {}
@@ -96,7 +96,7 @@ class Delivery:
         name, holder = f"{self._task.scope}|{key}", f"{self._token}|{item}"
         deadline = asked + self._task.timeout
         return Lease(
-            self._broker, item, name, holder, now, record["attempts"], not record["quiet"], asked, deadline, asked
+            self._tab, item, name, holder, now, record["attempts"], not record["quiet"], asked, deadline, asked
         )
 
     def finish(self, run: Json) -> None:
@@ -107,4 +107,4 @@ class Delivery:
 
     def _step(self, request: Json) -> Any:
         finished, self._finished = self._finished, {}
-        return self._broker.run("step", self._state | finished | request)
+        return self._tab.run("step", self._state | finished | request)

@@ -77,7 +77,7 @@ def _call(handler: Handler, subject: object, ctx: Context) -> Outcome:
 
 def _handle_deletions(ctx: Context) -> Verdict:
     name, results = f"tl:departed:{ctx.run.lease.item}", []
-    broker = ctx.run.lease.broker
+    broker = ctx.run.lease.tab.broker
     for uid, last in broker.redis.hgetall(name).items():
         results.append(_call(ctx.task.handler, Object(orjson.loads(last)), ctx).result or "handled")
         broker.redis.hdel(name, uid)

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from towline.workers.broker import Broker
+from towline.workers.broker import Broker, Tab
 from towline.workers.cache import Cache
 from towline.workers.celery_app import THREADS, publish
 from towline.workers.client import Client, connect
@@ -15,8 +15,7 @@ class Runtime:
     def __init__(self) -> None:
         self.api = connect().api
         self.broker = Broker(publish)
-        self.cache = Cache(self.broker)
-        self.client = Client(self.api, self.cache)
+        self.client = Client(self.api, Cache(Tab(self.broker)))
         self.leases: set[Lease] = set()
         """The runs under way."""
         self.recorder = Recorder(self.api, busy=lambda: len(self.leases) > THREADS / 3)

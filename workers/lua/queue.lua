@@ -199,6 +199,10 @@ function ops.tally(a)
   for series, amount in pairs(a) do call('HINCRBYFLOAT', 'tl:tally', series, amount) end
 end
 
+function ops.holder(a)
+  return call('HGET', 'tl:leases', a.lease)
+end
+
 function ops.renew(a)
   local held = {}
   for i, holder in ipairs(a.holders) do
