@@ -59,7 +59,7 @@ class SpreadConstraint(Model):
 
 class StaticWeight(Model):
     target_cluster: Affinity
-    weight: Annotated[int, Field(ge=1, le=2**63 - 1)]
+    weight: Annotated[int, Field(ge=1, le=2**53)]
 
 
 class WeightPreference(Model):
