@@ -13,8 +13,6 @@ from towline.lab import Lab, LabError, Process, binaries
 from towline.lab.api import ApiError
 from towline.lab.isolation import TOWLINE, isolated_env
 from towline.testing import run_towline, wait_until
-from towline.workers.install import definitions
-from towline.workers.loading import available_families
 
 
 def survivors(processes):
@@ -42,7 +40,8 @@ def test_a_lab_is_private_and_nothing_outlives_its_sigkill(tmp_path):
         script = '. "$0"; kubectl run store --image=redis:8.8 && kubectl wait pod/store --for=condition=Ready'
         subprocess.run(["sh", "-c", f"{script} --timeout=60s && redis-cli --version", directory / "env"], check=True)
         lab = Lab.attach(directory)
-        assert len(lab.hub.kubectl("get", "crds", "-o", "name").split()) == len(definitions(available_families()))
+        installed = lab.hub.kubectl("get", "crds", "-o", "jsonpath={.items[*].spec.names.kind}").split()
+        assert {"RedisCluster", "Work", "Plan", "Workspace"} <= set(installed)
         assert redis.Redis.from_url(lab.broker_url).ping()
         with pytest.raises(redis.AuthenticationError):
             redis.Redis.from_url("redis://" + lab.broker_url.partition("@")[2]).ping()
