@@ -6,7 +6,6 @@ from towline.lab import binary
 from towline.lab.binaries import PACKAGES
 
 CHECKOUT = Path(__file__).parents[2]
-CHART = CHECKOUT / "deploy/helm/towline"
 
 TOOLS = {
     "coredns": ("coredns==1.8.4",),

@@ -4,10 +4,21 @@ import os
 
 import pytest
 
-SANDBOXED = "TOWLINE_NODES_RUN" in os.environ
-collect_ignore_glob = [] if SANDBOXED else ["*"]
+from tests.nodes.engine import Engine
+from tests.nodes.machine import RUN
+
+collect_ignore_glob = [] if RUN in os.environ else ["*"]
 
 
 def pytest_runtest_setup():
-    if not SANDBOXED:
+    if RUN not in os.environ:
         pytest.skip("it needs real nodes: python -m tests.nodes")
+
+
+@pytest.fixture(scope="session")
+def engine(lab):
+    """A Docker engine that has built the Dockerfile."""
+    engine = Engine(lab.hub.kubeconfig)
+    engine.build()
+    yield engine
+    engine.machine.power_off()

@@ -46,7 +46,7 @@ class Layer:
     def copy(self, source, name, skip=()):
         def owned(entry):
             entry.uid = entry.gid = 0
-            return None if Path(entry.name).name in skip else entry
+            return None if any(map(Path(entry.name).match, skip)) else entry
 
         self._tar.add(source, name, filter=owned)
 
@@ -55,9 +55,12 @@ class Layer:
         self.libraries_of(source)
 
     def libraries_of(self, *programs):
-        """The system's own stay where they are, and the others go beside /usr/local/bin."""
         listed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-        for library in set(re.findall(r"(/\S+) \(0x", listed)) - self._libraries:
+        self.libraries(re.findall(r"(/\S+) \(0x", listed))
+
+    def libraries(self, paths):
+        """The system's own stay where they are, and the others go beside /usr/local/bin."""
+        for library in set(paths) - self._libraries:
             self._libraries.add(library)
             system = library.startswith(("/lib", "/usr/lib"))
             self.copy(library, library[1:] if system else f"usr/local/lib/{Path(library).name}")
@@ -96,6 +99,8 @@ def stock(reference, path):
         settings = {"Entrypoint": ["docker-entrypoint.sh"], "WorkingDir": "/data"}
     elif image:
         layer.program(binary("kubectl"), "usr/local/bin/kubectl")
+        # ldd calls it static, as it needs no library, yet it asks for the loader.
+        layer.libraries(["/lib64/ld-linux-x86-64.so.2"])
         settings = {"Entrypoint" if image.entrypoint == "kubectl" else "Cmd": [image.entrypoint]}
     else:
         settings = {"Entrypoint": ["sh", "-c", "trap exit TERM; sleep 999999 & wait"], "User": "65535"}

@@ -108,6 +108,7 @@ class Machine:
             f"route replace {self.pod_range} via {self.address}",
         )
         routes = [f"route add {addresses} via {GATEWAY}" for addresses in (PODS, SERVICES)]
+        routes.append(f"route add unreachable {self.pod_range}")
         ip("link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up", *routes, netns=self.netns)
         for group in self._cgroups:
             for folder in (group.parent, group):
