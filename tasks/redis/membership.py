@@ -71,7 +71,7 @@ def to_open(s: Snapshot) -> list[Member]:
     """Servers that started empty, and from which a copy can now do no harm."""
     return [
         m
-        for m in s.live
+        for m in joinable(s)
         if not m.server.feeds_replicas
         and (
             not m.me.is_primary
@@ -90,6 +90,8 @@ def to_forget(s: Snapshot) -> list[str]:
         return []
     peers = [peer for member in s.live for peer in member.server.view.values() if peer.id not in s.by_id]
     wanted = {peer.id for peer in peers if peer.slots} | {member.me.follows for member in s.live}
+    # Forgetting a node drops the marks that name it, and with them the last trace of a half-done move.
+    wanted |= {id for member in s.live for id in (*member.me.importing.values(), *member.me.migrating.values())}
     return sorted({peer.id for peer in peers} - wanted)
 
 

@@ -155,18 +155,21 @@ def _ends(s: Snapshot, slot: int, marked: list[Member]) -> tuple[Member, Member]
         return former, owner
     if importers:
         return owner, next((m for m in importers if m is not owner), owner)
-    if not exporters:
-        return None
-    named = s.by_id.get(owner.me.migrating[slot])
-    target = s.primaries.get(named.shard if named else _last_destination(s, slot, owner.shard))
+    named = s.by_id.get(owner.me.migrating.get(slot, ""))
+    target = s.primaries.get(named.shard) if named else None
     return (owner, target) if target else None
 
 
-def _last_destination(s: Snapshot, slot: int, otherwise: int) -> int:
-    """For a mark that names a dead node."""
-    recorded = s.cluster.status.migration.moves if s.cluster.status.migration else ()
-    destinations = [(move.destination, Slots.parse(move.slots)) for move in recorded] + list(s.plan.items())
-    return next((shard for shard, slots in destinations if slot in slots), otherwise)
+def adrift(s: Snapshot) -> dict[Member, Slots]:
+    """By owner, the open slots whose target has died. Any other primary may be its heir, and hold the moved keys."""
+    if s.covered != ALL or any(shard not in s.primaries for shard, slots in s.plan.items() if slots):
+        return {}
+    imported = Slots.of(slot for member in s.live if member.me.is_primary for slot in member.me.importing)
+    found = {
+        owner: (Slots.of(slot for slot, id in owner.me.migrating.items() if id not in s.by_id) & slots) - imported
+        for owner, slots in s.owned.items()
+    }
+    return {owner: slots for owner, slots in found.items() if slots}
 
 
 def migration_status(s: Snapshot) -> Migration | None:

@@ -63,12 +63,17 @@ def ownerless_slots(s: Snapshot) -> Iterator[Need]:
 def open_slots(s: Snapshot) -> Iterator[Need]:
     if any(membership.knows(m.source, m.target) and membership.knows(m.target, m.source) for m in moves.open_moves(s)):
         yield Need(REBALANCE, "FinishingMoves", f"finishing the move of slots {s.marked.brief()}")
-    elif s.moving - s.marked:
+    elif moves.adrift(s):
+        yield Need(REBALANCE, "TracingMoves", f"looking for the keys of the open slots {s.marked.brief()}")
+    elif s.marked:
+        yield Need(None, "SlotsOpen", f"slots {s.marked.brief()} are in mid-move, and one end is down")
+    elif s.moving:
         yield Need(REBALANCE, "Rebalancing", "moving slots")
 
 
 def dead_pods(s: Snapshot) -> Iterator[Need]:
-    if stuck := restarts.stuck(s):
+    # The pod is the evidence that a dead primary's host is gone, so it stays until its replica is promoted.
+    if (stuck := restarts.stuck(s)) and not any(promotion.mode for promotion in recovery.promotions(s)):
         yield Need(HEAL_POD, "HostGone", f"deleting {_pods(stuck)}, whose host is gone")
     if stillborn := restarts.stillborn(s):
         yield Need(HEAL_POD, "ReplacingPod", f"replacing {_pods(stillborn)}, outdated and not running")
@@ -93,6 +98,8 @@ def unsettled(s: Snapshot) -> Iterator[Need]:
 def drained_shards(s: Snapshot) -> Iterator[Need]:
     if drained := [shard for shard in s.shards if shard in s.plan and s.drained(shard)]:
         yield Need(CLEAN_RESOURCE, "RemovingShard", f"removing the empty shard {drained[-1]}")
+    elif holders := [m for m in s.live if s.leaving(m.shard) and m.server.keys and not s.layout[m.shard]]:
+        yield Need(None, "RemovingShard", f"not removing {_pods(holders)} while there are keys on it")
 
 
 def _step(actor: str, reason: str, step: restarts.Step | None) -> Iterator[Need]:

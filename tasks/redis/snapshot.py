@@ -137,7 +137,9 @@ class Snapshot:
     def unserved(self, replica: Member) -> Slots:
         """The slots of which this is a copy, and which no live primary serves."""
         followed = replica.server.view.get(replica.me.follows or "")
-        return followed.slots - self.covered if followed else NONE
+        if not followed or (followed.id in self.by_id and self.by_id[followed.id].me.is_primary):
+            return NONE
+        return followed.slots - self.covered
 
     def surplus_pod(self, member: Member) -> bool:
         return member.ordinal > self.cluster.spec.replicas_per_shard

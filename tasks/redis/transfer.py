@@ -99,6 +99,15 @@ def move_classic(move: Move, slots: Slots, source: Wire, target: Wire) -> None:
     _set_slots(move, source, slots, "NODE", move.target.me.id)
 
 
+def reopen_held(move: Move, target: Wire) -> Slots:
+    """The slots of which the target holds keys, left marked as importing. Unmarked, it may not admit to any."""
+    _set_slots(move, target, move.slots, "IMPORTING", move.source.me.id)
+    counts = target.ask_all([("CLUSTER", "COUNTKEYSINSLOT", slot) for slot in move.slots])
+    held = Slots.of(slot for slot, count in zip(move.slots, counts, strict=True) if count)
+    _set_slots(move, target, move.slots - held, "STABLE")
+    return held
+
+
 def _set_slots(move: Move, wire: Wire, slots: Slots, *action: str) -> None:
     commands: list[Command] = [("CLUSTER", "SETSLOT", slot, *action) for slot in slots]
     # Valkey waits for its replicas after each one, and a long pipeline of them stalls.

@@ -1,12 +1,15 @@
 """Talking to one server as the operator's own account, with short deadlines and errors that quote no arguments."""
 
 import contextlib
+import socket
+import ssl
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from redis.connection import Connection, SSLConnection
+from redis.connection import Connection
 from redis.exceptions import RedisError, ResponseError
 
 from towline import Failure
@@ -42,25 +45,34 @@ class Refused(Failure):
         self.answer = answer
 
 
+@lru_cache(256)
+def _trusting(authorities: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Pods are dialled by IP, which no certificate can name in advance; the cluster's authority vouches for them.
+    context.check_hostname = False
+    context.load_verify_locations(cadata=authorities)
+    return context
+
+
+class _Connection(Connection):
+    """redis-py's own TLS connection also trusts every public authority, and loads them all for each connection."""
+
+    def __init__(self, host: str, port: int, login: Login) -> None:
+        credentials = {"username": OPERATOR, "password": login.password, "protocol": 2, "driver_info": None}
+        super().__init__(host, port, socket_timeout=DEADLINE, socket_connect_timeout=DEADLINE, **credentials)
+        self._authorities = login.authorities
+
+    def _connect(self) -> socket.socket:
+        plain: socket.socket = super()._connect()  # type: ignore[no-untyped-call]
+        return plain if self._authorities is None else _trusting(self._authorities).wrap_socket(plain)
+
+
 class Wire:
     """A connection, opened on first use. `guard` runs before every change, and raises if the lease is lost."""
 
     def __init__(self, pod: str, host: str, port: int, login: Login, guard: Callable[[], None]) -> None:
         self.pod, self.host, self.port, self.login, self._guard = pod, host, port, login, guard
-        options: dict[str, Any] = {
-            "host": host,
-            "port": port,
-            "username": OPERATOR,
-            "password": login.password,
-            "protocol": 2,
-            "driver_info": None,
-            "socket_timeout": DEADLINE,
-            "socket_connect_timeout": DEADLINE,
-        }
-        if login.authorities is not None:
-            # Pods are dialled by IP, which no certificate can name in advance; the authority vouches for them.
-            options |= {"ssl_ca_data": login.authorities, "ssl_check_hostname": False}
-        self._connection: Any = (Connection if login.authorities is None else SSLConnection)(**options)
+        self._connection: Any = _Connection(host, port, login)
 
     def probe(self, commands: Sequence[Command], deadline: float = DEADLINE) -> list[Any]:
         """Each reply of a pipeline, with a `Refused` in the place of an error."""

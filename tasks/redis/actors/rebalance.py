@@ -9,7 +9,7 @@ from towline.tasks.redis.moves import Move
 from towline.tasks.redis.observe import Scene
 from towline.tasks.redis.passes import run_pass
 from towline.tasks.redis.rules import REBALANCE
-from towline.tasks.redis.slots import Slots
+from towline.tasks.redis.slots import NONE
 
 _TURN_SECONDS = 2
 """After this long a run of classic moves ends, to report its progress and to let other tasks have the lease."""
@@ -20,7 +20,7 @@ _RETRY_SECONDS = 30
 @actor(REBALANCE, RedisCluster, succeeded=None)
 def rebalance(cluster: RedisCluster, ctx: Context) -> Outcome:
     """Move slots, with their keys, to the shards that the plan gives them, and finish any move left half-done."""
-    return run_pass(cluster, ctx, {"FinishingMoves": _finish, "Rebalancing": _advance})
+    return run_pass(cluster, ctx, {"FinishingMoves": _finish, "TracingMoves": _trace, "Rebalancing": _advance})
 
 
 def _finish(scene: Scene) -> None:
@@ -28,14 +28,25 @@ def _finish(scene: Scene) -> None:
     for move in moves.open_moves(s):
         if not (membership.knows(move.source, move.target) and membership.knows(move.target, move.source)):
             continue
-        to_dead = Slots.of(slot for slot, id in move.source.me.migrating.items() if id not in s.by_id) & move.slots
-        if to_dead and not move.target.server.keys:
-            scene.record_loss(to_dead, "the target of their move was lost, with any keys that had already reached it")
         while move.slots:
             batch = move.slots.lowest(transfer.BATCH)
             transfer.move_classic(move, batch, scene.wire(move.source), scene.wire(move.target))
             move = Move(move.source, move.target, move.slots - batch)
         scene.ctx.event("MoveResumed", f"finished a half-done move from {move.source.pod} to {move.target.pod}")
+
+
+def _trace(scene: Scene) -> None:
+    """Leaves an import mark wherever moved keys are, for `_finish`, and closes the slots that have none elsewhere."""
+    s = scene.snapshot
+    for owner, slots in moves.adrift(s).items():
+        untraced = slots
+        for shard, primary in s.primaries.items():
+            if primary is owner:
+                continue
+            if not primary.server.keys and (lost := slots & s.plan.get(shard, NONE)):
+                scene.record_loss(lost, "the target of their move was lost, with any keys that had already reached it")
+            untraced -= transfer.reopen_held(Move(owner, primary, slots), scene.wire(primary))
+        transfer.move_classic(Move(owner, owner, untraced), untraced, scene.wire(owner), scene.wire(owner))
 
 
 def _advance(scene: Scene) -> str:

@@ -8,7 +8,7 @@ from redis.backoff import ConstantBackoff, NoBackoff
 from redis.cluster import ClusterNode
 from redis.retry import Retry
 
-from towline import Pod, Secret, dig, find_condition, secret_text
+from towline import PersistentVolumeClaim, Pod, Secret, dig, find_condition, secret_data, secret_text
 from towline.tasks.redis import RedisCluster
 from towline.tasks.redis.server import parse_nodes
 from towline.testing import events_of, wait_until
@@ -82,7 +82,9 @@ class Driver:
     def describe(self):
         status = self.status
         lines = [f"{c['type']}={c['status']} {c['reason']}: {c.get('message')}" for c in status.get("conditions", ())]
-        return "\n".join([*lines, *map(str, status.get("nodes", ())), *map(str, self.events()[-15:])])
+        for node in status.get("nodes", ()):
+            lines.append(" ".join(node.get(field, "-")[:40] for field in ("pod", "ip", "role", "slots")))
+        return "\n".join([*lines, *(f"{event.reason}: {event.message}" for event in self.events()[-10:])])
 
     def events(self):
         return events_of(self.lab.hub, RedisCluster.KIND(self.name, self.namespace))
@@ -115,6 +117,25 @@ class Driver:
         pods = self.pods()
         for name in names:
             self.hub.delete(pods[name], guard=False, grace_seconds=0)
+
+    def lose_volumes(self, *nodes):
+        claims = self.objects(PersistentVolumeClaim)
+        for node in nodes:
+            self.hub.delete(claims[f"data-{node['pod']}"], guard=False)
+        self.delete_pods(*(node["pod"] for node in nodes))
+
+        def replaced(node):
+            # A new pod can get in ahead of the claim's deletion, and then waits for a claim that nobody makes.
+            claim = self.objects(PersistentVolumeClaim).get(f"data-{node['pod']}")
+            if not claim and (waiting := self.pods().get(node["pod"])):
+                self.hub.delete(waiting, guard=False, grace_seconds=0)
+            return claim and not claim.deleting
+
+        for node in nodes:
+            self.wait(lambda node=node: replaced(node))
+
+    def put_secret(self, name, **values):
+        return self.hub.apply(Secret(name, self.namespace, data=secret_data(**values)), manager="tests")
 
     def secret(self, suffix, key):
         return secret_text(self.hub.get(Secret, f"{self.key}-{suffix}") or {}, key)
@@ -155,6 +176,17 @@ class Driver:
         with contextlib.suppress(redis.ConnectionError):
             self.ask(node, "SHUTDOWN", "NOSAVE", "NOW", "FORCE")
 
+    def restart(self, node):
+        """Deletes a pod, and waits for the cluster to be Ready with its successor."""
+        old = self.pods()[node["pod"]]
+        self.hub.delete(old, guard=False)
+        self.wait(lambda: self.pods()[old.name].uid != old.uid)
+        self.wait_ready()
+
+    def container(self, node):
+        """Only on process nodes."""
+        return self.lab.hub.container(self.namespace, node["pod"])
+
     def restarts(self, node):
         return dig(self.pods()[node["pod"]], "status", "containerStatuses", 0, "restartCount")
 
@@ -171,12 +203,13 @@ class Driver:
         with self.client() as client:
             assert all(client.mset_nonatomic(new))
         self.written |= new
-        self.wait(self._replicated, "the replicas to have every key")
+        self.wait(self.replicated, "the replicas to have every key")
         return self
 
-    def _replicated(self):
-        sizes = {(node["shard"], self.ask(node, "DBSIZE")) for node in self.nodes()}
-        return len(sizes) == len({shard for shard, _ in sizes})
+    def replicated(self):
+        roles = [(node["shard"], self.ask(node, "ROLE")) for node in self.nodes()]
+        offsets = {(shard, role[1] if role[0] == b"master" else role[4]) for shard, role in roles}
+        return len(offsets) == len({shard for shard, _ in offsets})
 
     def missing(self):
         def read():
@@ -199,9 +232,10 @@ class Driver:
         stop, acknowledged, first = threading.Event(), {}, len(self.written)
 
         def write():
-            number = first
+            # On a real network a deleted pod's address goes silent, so a new client is quicker than retries.
+            number, impatient = first, {"socket_timeout": 2, "retry": Retry(NoBackoff(), 0)}
             while not stop.wait(0.05):
-                with contextlib.suppress(*CLIENT_ERRORS), self.client() as client:
+                with contextlib.suppress(*CLIENT_ERRORS), self.client(**impatient) as client:
                     while not stop.wait(0.003):
                         number += 1
                         client.set(f"live:{number}", number)

@@ -29,7 +29,7 @@ def test_a_new_cluster_serves_even_shares_with_a_replica_each(cluster):
 
 def test_an_idle_cluster_causes_no_write(cluster, stack):
     def writes():
-        return [request for request in stack.user.writes() if "/events" not in str(request)]
+        return [request for request in stack.user.writes() if request.resource != "events"]
 
     before = writes()
     for task in ("InspectCluster", "EnsureResource", "UpdateAccount"):
