@@ -82,13 +82,12 @@ class Delivery:
 
     @property
     def by_hand(self) -> bool:
-        return not self._state.get("ours")
+        return not self._state["message"].startswith("tl-")
 
     def claim(self, key: str, *, more: bool) -> Lease | Literal["parked", "moved"]:
         """`parked`: it will run once the present holder ends. `moved`: another message has it by now."""
         item, asked = self._task.item(key), time.monotonic()
-        state, ours, failing, now, waited = self._step({"claim": item, "more": more})
-        self._state["ours"] = bool(ours)
+        state, failing, now, waited = self._step({"claim": item, "more": more})
         if state != b"claimed":
             return "parked" if state == b"parked" else "moved"
         tally.observe("waited", waited / 1000, self._task.name)

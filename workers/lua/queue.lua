@@ -87,7 +87,7 @@ local function dispatch(queue, messages, seed)
     local share = math.ceil(alike / math.max(8, call('HLEN', 'tl:leases')))
     local size = math.max(1, math.min(BATCH, share, math.floor(BATCH_MS / math.max(pace, 1))))
     local popped, keys = call('ZPOPMIN', 'tl:ready:' .. line, size), {}
-    local id = seed .. string.format('%04x', #messages)
+    local id = 'tl-' .. seed .. string.format('%04x', #messages)
     for i = 1, #popped, 2 do
       keys[#keys + 1] = popped[i]
       call('HSET', 'tl:sent', line .. '|' .. popped[i], id)
@@ -130,7 +130,8 @@ end
 local function claim(a, item)
   local line, key, lease = parts(item)
   local sender = call('HGET', 'tl:sent', item)
-  if a.ours and sender ~= a.message then return 'moved' end
+  -- So a message of ours that is repeated, or was given up for lost, runs nothing twice.
+  if string.sub(a.message, 1, 3) == 'tl-' and sender ~= a.message then return 'moved' end
   if sender then call('HDEL', 'tl:sent', item) end
   if call('HEXISTS', 'tl:leases', lease) == 1 then
     add(item, 0)
@@ -175,16 +176,12 @@ end
 function ops.step(a)
   if a.finish then finish(a, a.finish) end
   if not a.claim then return close(a.message) end
-  if a.ours == nil then
-    -- A message that we did not send was enqueued by hand, or is delivered again.
-    local _, _, _, queue = parts(a.claim)
-    a.ours = call('SREM', 'tl:unstarted:' .. queue, a.message) == 1
-    touched[queue] = true
-  end
+  local _, _, _, queue = parts(a.claim)
+  if call('SREM', 'tl:unstarted:' .. queue, a.message) == 1 then touched[queue] = true end
   call('ZADD', 'tl:deadlines', 'XX', now + STALLED_MS, a.message)
   if a.more then earliest = math.min(earliest or STALLED_MS, STALLED_MS) end
   local state, failing, waited = claim(a, a.claim)
-  return {state, a.ours and 1 or 0, failing or '', now, waited or 0}
+  return {state, failing or '', now, waited or 0}
 end
 
 -- A worker's sign of life, which also clears out those that have stopped giving one.
