@@ -16,6 +16,7 @@ from towline.workers.access import Access
 from towline.workers.errors import AlreadyExists, ApiError, Conflict, Failure, NotFound, NotServed
 from towline.workers.gate import Gate
 from towline.workers.kinds import KNOWN
+from towline.workers.nesting import parse_reply
 from towline.workers.objects import Json, Kind, Object, api_path
 from towline.workers.secrecy import tidy
 from towline.workers.settings import settings
@@ -126,7 +127,7 @@ class Api:
         more: Query = {}
         while True:
             body = self.request("GET", kind.path(namespace), query={**query, "limit": PAGE_SIZE, **more}, timeout=60)
-            page = orjson.loads(body)
+            page = parse_reply(body)
             types = {"apiVersion": kind.api_version, "kind": kind.kind}
             objects = [self.decode(types | item) for item in page.get("items") or ()]
             yield Page(objects, page["metadata"].get("resourceVersion", ""))
@@ -151,7 +152,7 @@ class Api:
                 if end.value.code == 401:
                     self.access(refresh=True)
                 raise self._refusal(end.value, kind.path()) from None
-            events = [orjson.loads(line) for line in lines if line]
+            events = [parse_reply(line) for line in lines if line]
             yield [(event["type"], self.decode(event["object"])) for event in events if event["type"] != "ERROR"]
             if events and events[-1]["type"] == "ERROR":
                 status = events[-1]["object"]

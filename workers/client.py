@@ -12,6 +12,7 @@ from towline.workers.api import Api, Query
 from towline.workers.cache import Cache, Lookup, Unknown
 from towline.workers.errors import Conflict, Failure, NotFound, Terminal, Wait
 from towline.workers.model import KindLike, Model, ObjectLike, Resource, as_kind, as_object
+from towline.workers.nesting import CUT, MAX_DEPTH, parse_reply
 from towline.workers.objects import ALL_NAMESPACES, Json, Kind, Object, dig, split_key
 from towline.workers.patches import merge_patch
 from towline.workers.secrecy import WITHHELD
@@ -261,7 +262,7 @@ class Client:
         return orjson.loads(reply) if reply.startswith(b"{") else reply.decode(errors="replace")
 
     def _object(self, reply: bytes) -> Object:
-        obj = self.api.decode(orjson.loads(reply))
+        obj = self.api.decode(parse_reply(reply))
         self._observer.saw(obj)
         return obj
 
@@ -301,6 +302,8 @@ def _encode(body: Any) -> bytes:
     content = orjson.dumps(body)
     if _WITHHELD_KEY in content:
         raise Failure("refusing to write an object that was read without its Secret data; read it with whole=True")
+    if CUT in content:
+        raise Terminal(f"an object that this is made from nests over {MAX_DEPTH} deep; flatten it")
     return content
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import yaml
 
 from towline.workers.errors import Failure
+from towline.workers.nesting import MAX_DEPTH
 from towline.workers.objects import Object
 
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 2_000_000
-MAX_DEPTH = 200
 
 
 class _Loader(yaml.CSafeLoader):
@@ -65,16 +65,22 @@ def parse_documents(content: bytes, source: str) -> list[Any]:
 
 def _check_size(content: bytes, source: str) -> None:
     """Aliases can make a small file expand without bound, so count before building."""
-    values, sizes = 0, dict[str | None, int]()
-    open_collections: list[tuple[str | None, int]] = []
+    values, text, sizes = 0, 0, dict[str | None, tuple[int, int]]()
+    open_collections: list[tuple[str | None, int, int]] = []
     for event in yaml.parse(content, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            sizes[event.anchor] = MAX_VALUES  # An alias inside its own anchor never ends.
+            open_collections.append((event.anchor, values, text))
+            sizes[event.anchor] = MAX_VALUES, 0  # An alias inside its own anchor never ends.
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_collections.pop()
-            sizes[anchor] = values - start
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            anchor, values_before, text_before = open_collections.pop()
+            sizes[anchor] = values - values_before, text - text_before
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1, len(event.value)
+        leaf = sizes.get(event.anchor) if isinstance(event, yaml.AliasEvent | yaml.ScalarEvent) else None
+        more_values, more_text = leaf or (1, 0)
+        values, text = values + more_values, text + more_text
+        if text > MAX_BYTES:
+            raise Failure(f"{source} is larger than {MAX_BYTES // 2**20} MiB once its aliases are expanded; split it")
         if values > MAX_VALUES or len(open_collections) > MAX_DEPTH:
             raise Failure(f"{source} holds over {MAX_VALUES:,} values or nests over {MAX_DEPTH} deep; split it")
 
