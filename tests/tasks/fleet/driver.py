@@ -149,7 +149,7 @@ class Fleet:
         """
         self._install_admission_policy()
         token = unique("probe")
-        self._refuse(token, f"{pattern}|^CREATE configmaps kube-system/{token}$")
+        self._refuse(token, f"{pattern}|^CREATE namespaces .*/{token}$")
         try:
             yield
         finally:
@@ -161,8 +161,7 @@ class Fleet:
 
         def refused():
             try:
-                path, probe = "/api/v1/namespaces/kube-system/configmaps", config_map(token, "kube-system")
-                controllers.request("POST", path, probe, query={"dryRun": "All"})
+                controllers.request("POST", Namespace.path(), Namespace(token), query={"dryRun": "All"})
             except ApiError as error:
                 return "refused by the test" in str(error)
             return False
