@@ -91,6 +91,14 @@ class Settings(BaseSettings):
     """How often each member is probed."""
     fleet_ready_seconds: float = Field(30, ge=0)
     """How long probes must contradict a member's Ready condition before it flips."""
+    fleet_evictions_per_second: float = Field(0.5, gt=0)
+    """How many workloads, in the whole fleet, may be evicted by taints each second."""
+    fleet_deschedule_seconds: float = Field(120, gt=0)
+    """How often Deployments are searched for replicas that a member cannot schedule."""
+    fleet_unschedulable_seconds: float = Field(300, ge=0)
+    """How long a pod must have been unschedulable before its replica is taken back."""
+    fleet_impersonation: bool | None = None
+    """Let each member's impersonator act as those whom the hub allows to reach it. By default only on a bare hub."""
     workspaces_probe_seconds: float = Field(10, gt=0)
     """How often each Shard is probed, and how long it may be silent before its workspaces turn Unavailable."""
     workspaces_token_seconds: int = Field(86400, ge=600, le=2**32)

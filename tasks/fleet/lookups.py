@@ -102,7 +102,7 @@ def _scheduling_fault(binding: Object) -> list[str]:
 
 
 _POLICY_KINDS = (PropagationPolicy, ClusterPropagationPolicy, OverridePolicy, ClusterOverridePolicy)
-_BY_SELECTED = {model: index(model, "selects", _selected) for model in _POLICY_KINDS}
+_BY_SELECTED = {model.KIND: index(model, "selects", _selected) for model in _POLICY_KINDS}
 _BY_BINDING = index(Work, "binding", _binding_of)
 _BY_CLUSTER = {kind: index(kind, "cluster", _clusters_of) for kind in BINDING_KINDS}
 _BY_FAULT = {kind: index(kind, "lacks", _scheduling_fault) for kind in BINDING_KINDS}
@@ -137,8 +137,8 @@ def _candidates(client: Client, model: type[R], obj: Object) -> list[R]:
     namespace = obj.namespace if model.KIND.namespaced else ""
     if model.KIND.namespaced and not namespace:
         return []
-    values = (f"{namespace}/", f"{namespace}/{obj.kind}/{obj.name}")
-    found = {p.key: p for value in values for p in client.list(model.KIND, namespace, where=_BY_SELECTED[model](value))}
+    selects, values = _BY_SELECTED[model.KIND], (f"{namespace}/", f"{namespace}/{obj.kind}/{obj.name}")
+    found = {p.key: p for value in values for p in client.list(model.KIND, namespace, where=selects(value))}
     return [_parsed(model, _Version(policy)) for policy in found.values()]
 
 
@@ -166,6 +166,11 @@ def works_of(client: Client, binding: Object, *, whole: bool = True) -> dict[str
 def bindings_in(client: Client, cluster: str) -> list[Object]:
     """The bindings, of either kind, whose `spec.clusters` lists the cluster."""
     return [binding for kind in BINDING_KINDS for binding in client.list(kind, where=_BY_CLUSTER[kind](cluster))]
+
+
+def binding_keys_in(client: Client, cluster: str) -> list[tuple[Kind, str]]:
+    """As `bindings_in`, without reading them."""
+    return [(kind, key) for kind in BINDING_KINDS for key in client.keys(kind, where=_BY_CLUSTER[kind](cluster))]
 
 
 def unscheduled_bindings(client: Client) -> list[Object]:

@@ -1,0 +1,1 @@
+"""Moving workloads off clusters that are tainted, or in which they are unhealthy."""

@@ -1,0 +1,1 @@
+"""One quota, shared out among the members."""

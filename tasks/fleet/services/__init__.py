@@ -1,0 +1,1 @@
+"""Services whose endpoints are in other clusters."""
