@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+from base64 import b64decode
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from towline.workers.objects import Json
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 _FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_INLINE = ("certificate-authority-data", "client-certificate-data", "client-key-data")
 _PROGRAMS = ("exec", "auth-provider")
 _PLUGIN_SECONDS = 30
 
@@ -114,7 +116,9 @@ def _select(config: Json, source: str, context: str | None) -> Access:
 
     def load() -> None:
         try:
-            outcome.set_result(_load(config, context, user, chosen.get("namespace", "default")))
+            outcome.set_result(
+                _load(config, context, entry("clusters", chosen["cluster"]), user, chosen.get("namespace", "default"))
+            )
         except Exception as error:
             outcome.set_exception(error)
 
@@ -128,17 +132,24 @@ def _select(config: Json, source: str, context: str | None) -> Access:
         raise Failure(f"{source}: cannot load the credentials of context {context!r}: {error}") from None
 
 
-def _load(config: Json, context: str, user: Json, namespace: str) -> Access:
+def _load(config: Json, context: str, cluster: Json, user: Json, namespace: str) -> Access:
     from kubernetes.config.kube_config import KubeConfigLoader
 
-    # The loader writes keys to files, which must not outlive this call.
+    # The loader would put these in files that all threads share, and that one may read while another writes them.
+    inline = [(cluster | user).get(name) for name in _INLINE]
+    if not user.get("exec", {}).get("provideClusterInfo"):
+        for section in ("clusters", "users"):
+            for each in config[section]:
+                for name in _INLINE:
+                    each[_SECTIONS[section]].pop(name, None)
+    # A plugin's keys still go to files, which must not outlive this call.
     with tempfile.TemporaryDirectory() as folder:
         loader = KubeConfigLoader(config, context, temp_file_path=folder)
         loader.load_and_set(_Unused())
         found = vars(loader)
         ca, certificate, key = (
-            Path(found[name]).read_bytes() if found.get(name) else b""
-            for name in ("ssl_ca_cert", "cert_file", "key_file")
+            b64decode(data) if data else Path(found[name]).read_bytes() if found.get(name) else b""
+            for data, name in zip(inline, ("ssl_ca_cert", "cert_file", "key_file"), strict=True)
         )
     scheme, _, credential = found.get("token", "").partition(" ")
     if "exec" in user and not (credential or certificate):

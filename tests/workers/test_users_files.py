@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -112,6 +113,14 @@ def test_a_credential_plugin_logs_in_and_the_servers_certificate_is_checked(lab,
 def test_someone_elses_kubeconfig_cannot_run_programs_or_read_files(user):
     with pytest.raises(Failure, match="would run a program or read a file"):
         Access.from_kubeconfig(kubeconfig(user).encode(), "the Secret")
+
+
+def test_threads_that_load_one_kubeconfig_at_once_all_get_its_ca():
+    config = yaml.safe_load(kubeconfig({"token": "t"}))
+    config["clusters"][0]["cluster"] = {"server": "https://127.0.0.1:1", "certificate-authority-data": "Y2E="}
+    with ThreadPoolExecutor(8) as pool:
+        loaded = pool.map(lambda _: Access.from_kubeconfig(json.dumps(config).encode(), "the Secret"), range(200))
+        assert {access.ca for access in loaded} == {b"ca"}
 
 
 def test_a_token_cannot_add_a_header():
