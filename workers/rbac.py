@@ -59,7 +59,7 @@ def _needs(tasks: list[Task]) -> Needs:
 
 
 def _grants(task: Task) -> Iterator[Grant]:
-    yield _grant(Event, WATCHED, ("create", "patch"))
+    yield _grant(Event, WATCHED, ("get", "create", "patch"))
     if task.kind:
         yield _grant(task.kind, task.namespace, (*READ, "patch"))
         yield _grant(task.kind, task.namespace, ("patch",), "status")

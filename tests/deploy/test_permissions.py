@@ -50,7 +50,7 @@ def test_a_worker_gets_what_its_tasks_declare_and_the_watcher_only_reads():
         (None, "", "pods"): {"delete"},
         (None, "", "pods/eviction"): {"create"},
         (None, "apps", "deployments/scale"): {"get", "patch"},
-        (None, "", "events"): {"create", "patch"},
+        (None, "", "events"): {"get", "create", "patch"},
     }
     watcher = rights(objects, "towline-watcher")
     assert watcher.pop(("ops", "coordination.k8s.io", "leases")) == {"get", "create", "patch"}
