@@ -45,6 +45,8 @@ class ShardStatus(Status):
     workspaces: int | None = None
     orphans: list[str] = Field(default_factory=list)
     """Up to 100 namespaces that were made for a Workspace that no longer exists."""
+    retained: int | None = None
+    """How many namespaces the deletion policy Retain has left behind."""
 
 
 class Shard(

@@ -41,6 +41,8 @@ def explain_shard(obj: Object, hub: Client) -> Iterator[str]:
     yield f"it takes no new workspace, as it {refusal}" if refusal else "it takes new workspaces"
     if shard.deleting and held:
         yield f"its deletion waits for {', '.join(each.key for each in held[:10])}{', ...' * (len(held) > 10)}"
+    if shard.status.retained:
+        yield f"retained namespaces, which count toward no limit: {shard.status.retained}"
     if shard.status.orphans:
         yield f"orphaned namespaces: {', '.join(shard.status.orphans)}"
 

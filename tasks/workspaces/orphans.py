@@ -26,7 +26,8 @@ def find_orphans(shard: Shard, ctx: Context) -> str:
     orphans = [each.name for each in namespaces if each.name not in homes and _is_orphan(ctx, each)]
     if new := [name for name in orphans[:_LISTED] if name not in shard.status.orphans]:
         ctx.event("OrphansFound", f"no Workspace owns {', '.join(new)}; delete what is not needed", warning=True)
-    ctx.set_status(shard.status.but(orphans=orphans[:_LISTED]))
+    retained = sum(RETAINED in each.annotations for each in namespaces)
+    ctx.set_status(shard.status.but(orphans=orphans[:_LISTED], retained=retained or None))
     return f"{len(orphans)} orphan(s)"
 
 

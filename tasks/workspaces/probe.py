@@ -1,6 +1,7 @@
 """ProbeShard: whether a Shard answers, is the cluster that it was, and is fit for tenants."""
 
 from towline import (
+    ApiError,
     Client,
     ClusterRole,
     Context,
@@ -58,7 +59,9 @@ def probe_shard(shard: Shard, ctx: Context) -> None:
         ctx.set_condition("Reachable", True, "Answered")
         status = _claim(ctx, shard, status, identity)
         _install_roles(site)
-    except Unreachable as error:
+    except (Unreachable, ApiError) as error:
+        if isinstance(error, ApiError) and error.code < 429:
+            raise
         raise _silence(ctx, shard, error) from None
     follow(ctx, site)
     entry = endpoint(shard, site)
@@ -68,7 +71,7 @@ def probe_shard(shard: Shard, ctx: Context) -> None:
         ctx.event("ShardReady", f"Kubernetes {version} answers at {entry['server']}")
 
 
-def _silence(ctx: Context, shard: Shard, error: Unreachable) -> Exception:
+def _silence(ctx: Context, shard: Shard, error: Failure) -> Exception:
     """A missed probe stops placement at once. Only a lasting silence is worth a write to every workspace."""
     ctx.set_condition("Reachable", False, "Unreachable", str(error))
     known = find_condition(shard, "Reachable")

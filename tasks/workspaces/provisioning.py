@@ -73,7 +73,7 @@ def _build(run: Pass) -> None:
             raise
         fault = error
     if FINALIZER not in workspace.raw.finalizers:
-        claimed = mirrored(ctx.object, run.status, run.shard, blueprint and blueprint.labels)
+        claimed = mirrored(ctx.object, run.status, run.shard, blueprint.labels if blueprint else None)
         claimed["metadata"]["finalizers"] = [*workspace.raw.finalizers, FINALIZER]
         ctx.update(ctx.object, claimed)
     if blueprint and run.status.provisioned and not blueprint.maintained:

@@ -20,7 +20,9 @@ from towline.testing import Stack
 CHAPTERS = [
     "redis",
     "fleet",
+    "failover",
     "plans",
+    "workspaces",
     "monitoring",
 ]
 """Modules of this package, in the order in which they play."""
