@@ -47,7 +47,8 @@ def _binding(hub: Client, binding: Object) -> Iterator[str]:
         yield f"  required by {parent.name}"
     for cluster in sorted({*spec.targets, *works}):
         if cluster not in spec.targets:
-            share = "being left"
+            causes = [task.reason for task in spec.graceful_eviction_tasks if task.from_cluster == cluster]
+            share = f"being evicted ({causes[0]})" if causes else "being left"
         else:
             share = f"{spec.assigned[cluster]} replicas" if spec.assigned.get(cluster) else "a copy"
         yield f"{cluster}: {share}"
