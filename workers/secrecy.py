@@ -38,7 +38,9 @@ def tidy(obj: Object) -> Object:
 
 
 def cacheable(obj: Object) -> bytes:
-    """The object's JSON without its secret content."""
+    """The object's JSON without its secret content, or a Node's list of images, which is most of its decoding time."""
+    if (obj.get("apiVersion"), obj.get("kind")) == ("v1", "Node") and "images" in (obj.get("status") or ()):
+        obj = Object(obj, status={key: value for key, value in obj["status"].items() if key != "images"})
     raw = orjson.dumps(obj)
     if not _may_be_secret(obj, raw):
         return raw
