@@ -175,6 +175,8 @@ class PlanStatus(Status):
     """A node is done when its label plan.upgrade.cattle.io/<plan> holds this."""
     applying: list[str] = Field(default_factory=list)
     """The hostnames of the nodes that hold a slot."""
+    rollout_hash: str | None = None
+    """The hash for which a node last got a slot. Any other has to wait for the window."""
     nodes: list[Slot] = Field(default_factory=list)
     progress: Progress | None = None
     channel: Poll | None = None

@@ -23,12 +23,21 @@ def hold_on_jobs(plan: Plan, version: str, plans: Mapping[str, Object], nodes: S
     return None
 
 
-def hold_on_slots(plan: Plan, now: datetime) -> Finding | None:
-    """Why no further node gets a slot. A rollout that has begun runs on after its window closes."""
+def rollout_hash(plan: Plan) -> str | None:
+    """The hash of the rollout that is under way. system-upgrade-controller's is always its latest."""
+    return (plan.status.rollout_hash or plan.status.latest_hash) if plan.status.applying else None
+
+
+def hold_on_slots(plan: Plan, hash: str, now: datetime) -> Finding | None:
+    """Why no further node gets a slot.
+
+    A rollout that has begun runs on after its window closes. A new hash is a new rollout, or else one failed node would
+    keep the window open for every later version.
+    """
     spec = plan.spec
     if spec.concurrency < 1:
         return Finding(False, "Waiting", f"spec.concurrency is {spec.concurrency}, so no node gets a turn")
-    if spec.window and not plan.status.applying and not (hours := Hours.of(spec.window)).include(now):
+    if spec.window and rollout_hash(plan) != hash and not (hours := Hours.of(spec.window)).include(now):
         return Finding(False, "Waiting", f"waiting for the window: {hours}")
     return None
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from towline import Json, Object, find_condition
 from towline.tasks.plans.channel import followed_channel
+from towline.tasks.plans.holds import rollout_hash
 from towline.tasks.plans.rollout import Step, retries_itself
 from towline.tasks.plans.snapshot import Snapshot
 from towline.tasks.plans.target import Finding
@@ -28,6 +29,7 @@ def status_of(seen: Snapshot, step: Step) -> Json:
             latest_version=target.version,
             latest_hash=target.hash,
             applying=[slot.hostname for slot in slots],
+            rollout_hash=target.hash if step.granted else rollout_hash(plan) if slots else None,
             nodes=slots,
             progress=step.progress,
         )

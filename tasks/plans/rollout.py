@@ -44,6 +44,8 @@ class Step:
     """Nodes without a slot where a deleted Job's pod may still run."""
     waiting: list[Object] = field(default_factory=list)
     """The nodes that have yet to get a slot."""
+    granted: bool = False
+    """Whether a node got a new slot."""
     hold: Finding | None = None
     progress: Progress | None = None
     timers: list[float] = field(default_factory=list)
@@ -225,7 +227,7 @@ class Rollout:
         step, limit = self.step, min(self.plan.spec.concurrency, MAX_SLOTS)
         begun = {name: job for name in self.jobs if (job := self._current_job(name)) and not ending(job)}
         if step.waiting and self.may_start and not step.hold:
-            step.hold = hold_on_slots(self.plan, self.seen.now)
+            step.hold = hold_on_slots(self.plan, self.target.hash, self.seen.now)
             if step.hold and self.plan.spec.window:
                 step.timers.append(60 - self.seen.now.second)
         if len(step.slots) >= limit:
@@ -243,6 +245,7 @@ class Rollout:
                 break
             elif not self._lacks_image(node):
                 step.slots[node.name] = self._started(self._fresh(node), node)
+                step.granted = True
         step.waiting = [node for node in step.waiting if node.name not in step.slots]
 
     def _busy(self) -> set[str]:

@@ -158,6 +158,19 @@ def test_a_heartbeat_wakes_nothing(hub, plan, nodes):
     assert watch.when(after) == watch.when(before)
 
 
+def test_nodes_are_cached_without_their_images(hub, stack, plan, nodes):
+    status = {"images": [{"names": ["example/large:1"]}], "nodeInfo": {"bootID": "with-images"}}
+    hub.patch(plan.node(nodes[0]), {"status": status}, subresource="status", guard=False)
+
+    def cached():
+        with stack.broker.client() as broker:
+            return str([broker.hget(key, nodes[0]) for key in broker.scan_iter("tl:objects:*nodes*")])
+
+    plan.wait(lambda: "with-images" in cached())
+    assert "example/large" not in cached()
+    assert plan.node(nodes[0])["status"]["images"]
+
+
 def test_a_plan_in_another_namespace_is_left_alone(stack, new_plan, nodes, namespace):
     foreign = new_plan(namespace).create(nodes)
     before = foreign.object
@@ -214,9 +227,9 @@ def test_many_versions_roll_out_while_every_process_is_killed_in_turn(stack, pla
         plan.wait_started(turn)
         plan.wait(lambda: not plan.unfinished() or len(plan.started()) > turn)  # noqa: B023
         blows[turn % len(blows)]()
-        if turn % 3 == 0:
+        if turn in (3, 6):
             plan.wait_for("Complete")
-            plan.edit(version=f"v{min(turn, 6)}")
+            plan.edit(version=f"v{turn}")
     plan.wait_for("Complete")
     assert plan.most_at_once() == 1
     assert sorted(plan.started()) == sorted(nodes * 3)

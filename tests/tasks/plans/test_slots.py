@@ -116,6 +116,19 @@ def test_a_rollout_waits_for_its_window_and_then_runs_past_it():
     assert world.end().start
 
 
+def test_a_failed_node_does_not_keep_the_window_open_for_a_later_version():
+    world = World(window=NOON)
+    [name] = world.sync().start
+    world.end("Failed")
+    world.now += timedelta(days=1)
+    world.spec["version"] = "v3"
+    assert list(world.sync().start) == [name]
+    assert not world.end().start
+    assert "waiting for the window" in world.complete.message
+    world.now += timedelta(days=6)
+    assert world.sync().start
+
+
 def test_lowering_concurrency_takes_no_slot_away():
     world = World(4, concurrency=3)
     world.sync()
