@@ -91,7 +91,7 @@ def to_forget(s: Snapshot) -> list[str]:
     peers = [peer for member in s.live for peer in member.server.view.values() if peer.id not in s.by_id]
     wanted = {peer.id for peer in peers if peer.slots} | {member.me.follows for member in s.live}
     # Forgetting a node drops the marks that name it, and with them the last trace of a half-done move.
-    wanted |= {id for member in s.live for id in (*member.me.importing.values(), *member.me.migrating.values())}
+    wanted |= {id for member in s.marking for id in (*member.me.importing.values(), *member.me.migrating.values())}
     return sorted({peer.id for peer in peers} - wanted)
 
 

@@ -8,8 +8,6 @@ from towline.tasks.redis.slots import ALL, NONE, Slots, chosen_layout, even_layo
 from towline.tasks.redis.snapshot import Member, Snapshot, pod_counts
 from towline.tasks.redis.status import Migration, ShardPlan, SlotMove
 
-HEADROOM = 0.9
-"""The share of `maxmemory` that a move may fill. A server over its limit evicts what it receives, silently."""
 _LISTED_MOVES = 64
 
 
@@ -105,23 +103,33 @@ def share(move: Move) -> int:
     return move.source.server.dataset * len(move.slots) // len(move.source.me.slots) if move.source.server.keys else 0
 
 
-def room(target: Member) -> float:
-    limit = target.server.max_memory or target.memory_limit
-    return limit * HEADROOM - target.server.used_memory if limit else float("inf")
+def _fill_limit(move: Move) -> float:
+    """The share of its memory that a move may fill on the target, which over its limit evicts what it receives.
+
+    A target that ends up smaller than its source gets less margin, or a full cache could never be scaled out.
+    """
+    return 0.98 if len(move.target.me.slots | move.slots) < len(move.source.me.slots) else 0.9
+
+
+def room(move: Move) -> float:
+    limit = move.target.server.max_memory or move.target.memory_limit
+    return limit * _fill_limit(move) - move.target.server.used_memory if limit else float("inf")
 
 
 def overflow(moves: Sequence[Move]) -> str:
     incoming: dict[Member, int] = {}
     for move in moves:
         incoming[move.target] = incoming.get(move.target, 0) + share(move)
-    return next((too_much(target, size) for target, size in incoming.items() if size > max(0, room(target))), "")
+    tight = (move for move in moves if incoming[move.target] > max(0, room(move)))
+    return next((too_much(move, incoming[move.target]) for move in tight), "")
 
 
-def too_much(target: Member, size: int) -> str:
+def too_much(move: Move, size: int) -> str:
+    target = move.target
     limit = target.server.max_memory or target.memory_limit
     return (
         f"{target.pod} uses {mebibytes(target.server.used_memory)} and would receive {mebibytes(size)}, "
-        f"but may fill only {HEADROOM:.0%} of {mebibytes(limit)}; raise its memory or delete data"
+        f"but may fill only {_fill_limit(move):.0%} of {mebibytes(limit)}; raise its memory or delete data"
     )
 
 
@@ -136,17 +144,16 @@ def open_moves(s: Snapshot) -> list[Move]:
     whose source is its target has no other end, and only its marks are left to clear.
     """
     groups: dict[tuple[Member, Member], list[int]] = {}
-    marked = [member for member in s.live if member.me.importing or member.me.migrating]
     for slot in s.marked:
-        if ends := _ends(s, slot, marked):
+        if ends := _ends(s, slot):
             groups.setdefault(ends, []).append(slot)
     return [Move(source, target, Slots.of(slots)) for (source, target), slots in groups.items()]
 
 
-def _ends(s: Snapshot, slot: int, marked: list[Member]) -> tuple[Member, Member] | None:
+def _ends(s: Snapshot, slot: int) -> tuple[Member, Member] | None:
     owner = next((member for member, slots in s.owned.items() if slot in slots), None)
-    importers = [m for m in marked if slot in m.me.importing and m.me.is_primary]
-    exporters = [m for m in marked if slot in m.me.migrating and m.me.is_primary]
+    importers = [m for m in s.marking if slot in m.me.importing]
+    exporters = [m for m in s.marking if slot in m.me.migrating]
     if owner is None:
         # The source has let go, and the target has not taken it yet.
         given = importers and any(slot in m.server.view.get(importers[0].me.id, m.me).slots for m in s.owned)
@@ -164,7 +171,7 @@ def adrift(s: Snapshot) -> dict[Member, Slots]:
     """By owner, the open slots whose target has died. Any other primary may be its heir, and hold the moved keys."""
     if s.covered != ALL or any(shard not in s.primaries for shard, slots in s.plan.items() if slots):
         return {}
-    imported = Slots.of(slot for member in s.live if member.me.is_primary for slot in member.me.importing)
+    imported = Slots.of(slot for member in s.marking for slot in member.me.importing)
     found = {
         owner: (Slots.of(slot for slot, id in owner.me.migrating.items() if id not in s.by_id) & slots) - imported
         for owner, slots in s.owned.items()

@@ -15,7 +15,7 @@ from towline.tasks.redis.rules import ENSURE_RESOURCE, Need, decide
 from towline.tasks.redis.snapshot import Snapshot
 
 INSPECT = "InspectCluster"
-_QUICKEST, _SLOWEST = 0.03, 5.0
+_QUICKEST, _SLOWEST = 0.015, 5.0
 
 Step = Callable[[Scene], str | None]
 """Meets one need, or begins to. It may return a better account of what it did than the need's message."""

@@ -11,6 +11,7 @@ from towline.tasks.redis.snapshot import Member, Snapshot
 from towline.tasks.redis.status import NodeStatus
 
 FAILING = "Failing"
+_HARMLESS = ("Hibernated", "GrowingVolumes", "NoExternalAddress")
 _LOSS_SHOWN_SECONDS = 24 * 3600
 
 
@@ -49,7 +50,7 @@ def report(scene: Scene, needs: Sequence[Need]) -> str:
     before = find_condition(s.cluster, "Ready") or {}
     ctx.set_condition("Ready", not needs, reason, message)
     if before.get("reason") != reason and (not needs or faults):
-        ctx.event(reason, message, warning=bool(needs) and reason != "Hibernated")
+        ctx.event(reason, message, warning=bool(needs) and reason not in _HARMLESS)
 
     if not any(need.actor for need in needs):
         clear_failure(scene)

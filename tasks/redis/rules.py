@@ -81,7 +81,7 @@ def dead_pods(s: Snapshot) -> Iterator[Need]:
 
 def strangers(s: Snapshot) -> Iterator[Need]:
     pairs = membership.introductions(s) + membership.attachments(s)
-    if members := [member for member, _ in pairs] + membership.to_open(s) + membership.to_calm(s):
+    if members := [member for member, _ in pairs] + membership.to_open(s):
         yield Need(JOIN_NODE, "Joining", f"joining {_pods(members)}")
 
 
@@ -121,7 +121,7 @@ def departures(s: Snapshot) -> Iterator[Need]:
 
 def outdated_pods(s: Snapshot) -> Iterator[Need]:
     # A setting that is still to be stored would need a second roll, or be missing after the restart.
-    if not (settings.untried(s.cluster) or s.stale_objects):
+    if not (settings.untried(s.cluster) or any(not need.held for need in objects(s))):
         yield from _step(HEAL_POD, "RollingUpdate", restarts.roll_step(s))
 
 
@@ -133,6 +133,11 @@ def misplaced_slots(s: Snapshot) -> Iterator[Need]:
             yield Need(REBALANCE, "Rebalancing", "moving slots")
 
 
+def hurried_servers(s: Snapshot) -> Iterator[Need]:
+    if hurried := membership.to_calm(s):
+        yield Need(JOIN_NODE, "Joining", f"restoring the node timeout of {_pods(hurried)}")
+
+
 def plan_behind_spec(s: Snapshot) -> Iterator[Need]:
     if (planning := moves.next_plan(s)).obstacle:
         yield Need(None, planning.reason, planning.obstacle, held=planning.reason != "Resizing")
@@ -140,7 +145,7 @@ def plan_behind_spec(s: Snapshot) -> Iterator[Need]:
 
 def objects(s: Snapshot) -> Iterator[Need]:
     yield from _own_condition(s, RESOURCES_READY)
-    if s.stale_objects:
+    if s.stale_objects and s.accounts_digest:
         yield Need(ENSURE_RESOURCE, "Provisioning", f"updating {', '.join(s.stale_objects[:4])}")
 
 
@@ -155,7 +160,7 @@ def accounts(s: Snapshot) -> Iterator[Need]:
 def _own_condition(s: Snapshot, type: str) -> Iterator[Need]:
     """Two actors run on every change of the spec without being asked, and report in a condition of their own."""
     found = find_condition(s.cluster, type)
-    if not found or found.get("observedGeneration") != s.cluster.generation:
+    if not found or found.get("observedGeneration") != s.cluster.generation or found["reason"] == "Provisioning":
         yield Need(None, "Provisioning", "applying the spec")
     elif found["status"] != "True":
         yield Need(None, found["reason"], found.get("message", ""), held=True)
@@ -184,4 +189,12 @@ def unready_pods(s: Snapshot) -> Iterator[Need]:
 
 REPAIRS: tuple[Rule, ...] = (dead_primary, ownerless_slots, open_slots, dead_pods, strangers, dead_nodes, unsettled)
 CHANGES: tuple[Rule, ...] = (drained_shards, surplus_replicas, departures, outdated_pods, misplaced_slots)
-UPKEEP: tuple[Rule, ...] = (plan_behind_spec, objects, accounts, configuration, addresses, unready_pods)
+UPKEEP: tuple[Rule, ...] = (
+    hurried_servers,
+    plan_behind_spec,
+    objects,
+    accounts,
+    configuration,
+    addresses,
+    unready_pods,
+)

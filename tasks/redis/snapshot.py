@@ -106,9 +106,14 @@ class Snapshot:
         return layout
 
     @cached_property
+    def marking(self) -> list[Member]:
+        """The primaries with a classic move open. A Valkey replica only mirrors its primary's marks."""
+        return [m for m in self.live if m.me.is_primary and (m.me.importing or m.me.migrating)]
+
+    @cached_property
     def marked(self) -> Slots:
         """The slots that a classic move has left open."""
-        return Slots.of(slot for member in self.live for slot in (*member.me.importing, *member.me.migrating))
+        return Slots.of(slot for member in self.marking for slot in (*member.me.importing, *member.me.migrating))
 
     @cached_property
     def moving(self) -> Slots:

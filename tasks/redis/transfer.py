@@ -27,7 +27,7 @@ def is_atomic(move: Move) -> bool:
 
 def next_slots(move: Move, source: Wire) -> Slots:
     """The slots to move now. Raises `Failure` if not even one of them fits the target."""
-    server, space = move.source.server, room(move.target)
+    server, space = move.source.server, room(move)
     count = max(1, _JOB_BYTES * len(server.me.slots) // max(1, server.dataset)) if is_atomic(move) else BATCH
     if server.dataset <= space or not server.keys:
         return move.slots.lowest(count)
@@ -39,9 +39,7 @@ def next_slots(move: Move, source: Wire) -> Slots:
             break
         fitting.append(slot)
     if not fitting:
-        raise Failure(
-            f"cannot move slot {move.slots.lowest(1)}: {too_much(move.target, total)}", reason="DataDoesNotFit"
-        )
+        raise Failure(f"cannot move slot {move.slots.lowest(1)}: {too_much(move, total)}", reason="DataDoesNotFit")
     return Slots.of(fitting)
 
 

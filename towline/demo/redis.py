@@ -32,7 +32,7 @@ def chapter(tour: Tour) -> None:
 
     def client(cluster: RedisCluster) -> redis.RedisCluster:
         password = secret_text(hub.get(Secret, f"{_KEY}-connection") or {}, "password")
-        nodes = [ClusterNode(node.ip or "", cluster.spec.port) for node in cluster.status.nodes]
+        nodes = [ClusterNode(node.ip or "", cluster.spec.port) for node in cluster.status.nodes]  # type: ignore[no-untyped-call]
         return redis.RedisCluster(startup_nodes=nodes, password=password)
 
     tour.step("Create a cluster of three shards, each with a replica, and write keys to it")

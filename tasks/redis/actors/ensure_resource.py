@@ -9,6 +9,7 @@ from towline import (
     Outcome,
     PersistentVolumeClaim,
     PodDisruptionBudget,
+    Secret,
     Service,
     StatefulSet,
     Terminal,
@@ -44,6 +45,9 @@ def ensure_resource(cluster: RedisCluster, ctx: Context) -> Outcome:
     ctx.enqueue(INSPECT, after=0.05)
     _check_memory(cluster)
     sets = by_shard(cluster, ctx.list(StatefulSet, cluster.namespace, labels=cluster.selector))
+    if not sets and not ctx.get(Secret, cluster.key_of(cluster.internal_secret), whole=False):
+        # Pods that got there first would sit out the kubelet's back-off for a failed mount.
+        raise Wait("waiting for the cluster's Secret", reason="Provisioning")
     services = {found.name: found for found in ctx.list(Service, cluster.namespace, labels=cluster.selector)}
     config = ctx.get(ConfigMap, cluster.key_of(cluster.config_map))
     children = ctx.apply_children(manifests(cluster, sets, services, config))

@@ -1,8 +1,25 @@
 """InspectCluster: woken by every change, and by beat, since a server can fail without Kubernetes noticing."""
 
-from towline import Context, Node, Object, Outcome, Pod, Secret, Service, StatefulSet, Watch, controller, join_key
+from collections.abc import Iterator
+
+from towline import (
+    Client,
+    Context,
+    Node,
+    Object,
+    Outcome,
+    Pod,
+    Secret,
+    Service,
+    StatefulSet,
+    Watch,
+    controller,
+    explains,
+    join_key,
+)
 from towline.tasks.redis.api import CLUSTER_LABEL, RedisCluster
 from towline.tasks.redis.passes import INSPECT, run_pass
+from towline.tasks.redis.slots import Slots
 
 
 def its_cluster(obj: Object) -> list[str]:
@@ -22,3 +39,13 @@ def its_cluster(obj: Object) -> list[str]:
 def inspect_cluster(cluster: RedisCluster, ctx: Context) -> Outcome:
     """Ask every server of a cluster how it is, report that in the status, and enqueue the actors that it needs."""
     return run_pass(cluster, ctx, {})
+
+
+@explains(RedisCluster)
+def explain_cluster(found: Object, client: Client) -> Iterator[str]:
+    status = RedisCluster.parse(found).status
+    for node in status.nodes:
+        slots = f" of slots {Slots.parse(node.slots).brief()}" if node.slots else ""
+        yield f"{node.pod}: {node.role or 'no answer'}{slots}"
+    for move in status.migration.moves if status.migration else ():
+        yield f"slots {Slots.parse(move.slots).brief()} are to move from shard {move.source} to {move.destination}"

@@ -74,7 +74,7 @@ def _advance(scene: Scene) -> str:
 def _can_run_beside(move: Move, started: list[Move]) -> bool:
     """The snapshot's memory figures hold for a second move to one target only if both sources would fit whole."""
     rivals = [other for other in started if other.target is move.target]
-    if rivals and sum(each.source.server.dataset for each in (move, *rivals)) > moves.room(move.target):
+    if rivals and sum(each.source.server.dataset for each in (move, *rivals)) > moves.room(move):
         return False
     running = [other for other in started if transfer.is_atomic(other)]
     if move.source.server.atomic == "valkey" and transfer.is_atomic(move):
@@ -91,7 +91,7 @@ def _start(scene: Scene, move: Move, deadline: float) -> None:
     if transfer.is_atomic(move):
         transfer.start_atomic(move, slots, source, target)
         return
-    roomy = move.source.server.dataset <= moves.room(move.target)
+    roomy = move.source.server.dataset <= moves.room(move)
     while slots:
         transfer.move_classic(move, slots, source, target)
         move = Move(move.source, move.target, move.slots - slots)

@@ -30,7 +30,7 @@ from towline.tasks.redis.api import RedisCluster, RedisUser
 from towline.tasks.redis.certificates import tls_files
 from towline.tasks.redis.observe import Scene, observe, read_internal
 from towline.tasks.redis.passes import INSPECT
-from towline.tasks.redis.rules import ACCOUNTS_READY, UPDATE_ACCOUNT
+from towline.tasks.redis.rules import ACCOUNTS_READY, ENSURE_RESOURCE, UPDATE_ACCOUNT
 from towline.tasks.redis.status import UNTRIED, UserReport
 from towline.tasks.redis.transfer import replication_password
 from towline.tasks.redis.wire import Refused
@@ -77,6 +77,8 @@ def update_account(cluster: RedisCluster, ctx: Context) -> Outcome:
         new = new.but(users=new.users | users)
         content |= {"accounts.json": new.model_dump_json(), "users.conf": new.file(), "digest": new.digest()}
         _write(cluster, ctx, cluster.internal_secret, content)
+        if not internal:
+            ctx.enqueue(ENSURE_RESOURCE)
         _apply(scene, new)
         scene.note(users=tuple(reports))
 
@@ -162,7 +164,7 @@ def _certificates(cluster: RedisCluster, ctx: Context, before: dict[str, str], f
         replaced = kept and kept["ca.crt"] != files["ca.crt"]
         return kept | files | ({"previous-ca.crt": kept["ca.crt"]} if replaced else {})
     if not kept:
-        # Without the internal Secret the pods wait, rather than crash and back off.
+        # No pod is made until there is an internal Secret, so none crashes and backs off.
         raise fault
     faults.append(fault)
     return kept

@@ -4,7 +4,7 @@ use_password "$RUN_DIR/password"
 
 # The CLI exits with 0 whatever the server answers, so the answer is what counts.
 case $1:$(ask "$POD_IP" "$PORT" PING) in
-alive:PONG* | alive:*LOADING* | alive:*BUSY* | alive:*MASTERDOWN*) exit 0 ;;
+alive:PONG* | alive:*LOADING* | alive:*BUSY* | alive:*MASTERDOWN* | alive:*"max number of clients"*) exit 0 ;;
 ready:PONG*) ;;
 *) exit 1 ;;
 esac

@@ -235,7 +235,8 @@ class Driver:
             # On a real network a deleted pod's address goes silent, so a new client is quicker than retries.
             number, impatient = first, {"socket_timeout": 2, "retry": Retry(NoBackoff(), 0)}
             while not stop.wait(0.05):
-                with contextlib.suppress(*CLIENT_ERRORS), self.client(**impatient) as client:
+                # redis-py raises AttributeError when it is sent, by ASK, to a node that it has not heard of.
+                with contextlib.suppress(*CLIENT_ERRORS, AttributeError), self.client(**impatient) as client:
                     while not stop.wait(0.003):
                         number += 1
                         client.set(f"live:{number}", number)

@@ -14,7 +14,7 @@ TAGS = (f"{{{number}}}" for number in itertools.count() if redis.crc.key_slot(b"
 @pytest.fixture(scope="module", params=[REDIS_7, *(pytest.param(i, marks=pytest.mark.long) for i in (REDIS, VALKEY))])
 def shared(named, request):
     with named() as driver:
-        yield driver.create(image=request.param, config={"cluster-node-timeout": 3000}).wait_ready().fill()
+        yield driver.create(image=request.param).wait_ready().fill()
 
 
 class HalfMove:
@@ -51,7 +51,8 @@ class HalfMove:
 
     def source_fails_over(self, shard=0):
         replica = self.cluster.replica(shard)
-        self.cluster.ask(replica, "CLUSTER", "FAILOVER")
+        self.cluster.wait(self.cluster.replicated)
+        self.cluster.ask(replica, "CLUSTER", "FAILOVER", "TAKEOVER")
         self.cluster.wait(lambda: self.cluster.ask(replica, "ROLE")[0] == b"master")
 
     def target_fails_over(self):
@@ -89,7 +90,7 @@ def test_an_unplanned_move_is_finished_and_then_undone(cluster, steps):
     cluster.edit(suspend=False).wait_ready().check()
     for node in cluster.nodes():
         view = cluster.view(node)
-        assert not view[node["id"]].importing and not view[node["id"]].migrating  # noqa: PT018
+        assert (view[node["id"]].importing, view[node["id"]].migrating) == ({}, {})
         assert view[cluster.primary(0)["id"]].slots == Slots.parse("0-5461")
     assert cluster.ask(cluster.primary(0), "TTL", move.keys[0]) > 0
 
@@ -109,7 +110,7 @@ def test_the_worker_is_killed_in_mid_move_and_no_write_is_lost(cluster, stack):
     with cluster.writing():
         cluster.ask(
             donor,
-            *(("CLIENT", "PAUSE", 25_000, "WRITE") if classic else ("CONFIG", "SET", "rdb-key-save-delay", 20_000)),
+            *(("CLIENT", "PAUSE", 600_000, "WRITE") if classic else ("CONFIG", "SET", "rdb-key-save-delay", 50_000)),
         )
         cluster.edit(shards=4).wait(in_mid_move)
         worker = stack.workers[0]

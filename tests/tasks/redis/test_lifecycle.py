@@ -9,6 +9,9 @@ from towline.testing import stays
 
 pytestmark = pytest.mark.portable
 
+ACTORS = ("EnsureResource", "JoinNode", "EnsureSlots", "Rebalance", "HealPod", "CleanResource")
+ACTORS += ("UpdateAccount", "UpdateConfig")
+
 
 def test_a_new_cluster_serves_even_shares_with_a_replica_each(cluster):
     assert [cluster.primary(shard)["slots"] for shard in range(3)] == ["0-5461", "5462-10922", "10923-16383"]
@@ -27,14 +30,19 @@ def test_a_new_cluster_serves_even_shares_with_a_replica_each(cluster):
     cluster.check()
 
 
-def test_an_idle_cluster_causes_no_write(cluster, stack):
+def test_every_actor_can_be_run_by_hand_and_writes_nothing_when_all_is_well(cluster, stack):
     def writes():
         return [request for request in stack.user.writes() if request.resource != "events"]
 
     before = writes()
-    for task in ("InspectCluster", "EnsureResource", "UpdateAccount"):
+    for task in ("InspectCluster", *ACTORS):
         stack.towline("enqueue", task, cluster.key, "--wait")
     assert writes() == before
+
+    cluster.ask(cluster.primary(0), "CONFIG", "SET", "appendfsync", "no")
+    stack.towline("enqueue", "UpdateConfig", cluster.key, "--wait")
+    assert cluster.setting("appendfsync") == {"everysec"}
+    assert "primary of slots 0-5461" in stack.towline("explain", "RedisCluster", cluster.key).stdout
 
 
 def test_a_crashed_primary_is_replaced_by_its_replica(cluster):
@@ -124,6 +132,17 @@ def test_other_servers_scale_and_roll_without_loss(fresh, image):
     if image == VALKEY:
         assert {node["version"] for node in cluster.nodes()} == {"valkey 9.1.0"}
         roll(cluster)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("image", ["redis:7.0", "redis:7.2", "redis:8.6", "valkey/valkey:9.0"])
+def test_older_servers_scale_and_recover(fresh, image):
+    cluster = fresh.create(image=image).wait_ready().fill()
+    scale_out_and_in(cluster)
+    replica = cluster.replica(0)
+    cluster.crash(cluster.primary(0))
+    cluster.wait(lambda: cluster.primary(0)["id"] == replica["id"])
+    cluster.wait_ready().check()
 
 
 @pytest.mark.long

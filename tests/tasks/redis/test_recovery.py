@@ -149,7 +149,9 @@ def test_a_cluster_without_replicas_or_volumes_reports_each_loss_and_holds_a_rol
 
     cluster.crash(cluster.primary(0))
     assert "0-5461" in cluster.wait_reason("DataLost", "DataLost")
-    cluster.wait_ready().delete_pods(*uids)
+    cluster.wait_ready().edit(suspend=True).wait_reason("Suspended")
+    cluster.delete_pods(*uids)
+    cluster.edit(suspend=False)
     cluster.wait(lambda: len(cluster.status["losses"]) == 2)
     assert cluster.status["losses"][1]["slots"] == "0-16383"
     cluster.wait_ready()
@@ -189,7 +191,7 @@ def test_a_lost_host_with_most_primaries_is_taken_over_only_on_evidence(lab, fre
         placement="RequiredInShard",
         nodeSelector={RESERVED: namespace},
         tolerations=[{"key": RESERVED, "operator": "Exists"}],
-        config={"cluster-node-timeout": 2000},
+        config={"cluster-node-timeout": 5000} if evidence == "override" else {},
     )
     cluster.wait_ready().fill()
     host = max(hosts, key=[node["host"] for node in cluster.nodes(role="primary")].count)

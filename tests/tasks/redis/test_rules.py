@@ -215,6 +215,21 @@ def test_the_plan_changes_only_while_no_slot_is_in_flight():
     assert moves.next_plan(world.server("1a", jobs=Slots.of([5000])).snapshot()).shards[3].slots == "12288-16383"
 
 
+def test_a_full_cache_can_be_scaled_out_but_not_in():
+    def full(size, shards):
+        world = World(size=size, shards=shards)
+        for name in world.servers:
+            world.server(name, used_memory=1000 * MIB, dataset=995 * MIB, max_memory=1000 * MIB)
+        return world
+
+    assert moves.next_plan(full(4, 3).snapshot()).reason == "DataDoesNotFit"
+    world = full(13, 13).peer("12a", slots=NONE).server("12a", used_memory=MIB, dataset=0, keys=0)
+    for shard, slots in enumerate(even_layout(12)):
+        world.peer(f"{shard}a", slots=slots)
+    world.status(shards=world.cluster.status.shards[:12]).status(shards=moves.next_plan(world.snapshot()).shards)
+    assert decide(world.snapshot())[0].actor == "Rebalance"
+
+
 def test_a_shard_is_removed_only_without_slots_and_keys():
     world = World(size=4, shards=3)
     world.status(shards=moves.next_plan(world.snapshot()).shards)

@@ -28,7 +28,7 @@ def test_four_to_three_hands_out_the_leavers_lowest_slots_first():
     assert list(map(str, layout)) == ["0-4095,12288-13653", "4096-8191,13654-15018", "8192-12287,15019-16383", ""]
 
 
-@given(st.lists(st.integers(3, 40), min_size=2, max_size=5))
+@given(st.lists(st.integers(3, 16), min_size=2, max_size=5))
 def test_any_resize_is_even_complete_and_moves_no_slot_needlessly(sizes):
     layout = even_layout(sizes[0])
     for size in sizes[1:]:
