@@ -26,7 +26,7 @@ class SecretKey(Model):
 class ShardSpec(Model):
     kubeconfig_secret_ref: SecretKey | None = None
     """A Secret in Towline's own namespace. Leave it out for the management cluster itself."""
-    external_url: str | None = Field(default=None, alias="externalURL", max_length=2048, pattern=r"^https://[^\s@]+$")
+    external_url: str | None = Field(default=None, alias="externalURL", max_length=2048, pattern=r"^https://[!-?A-~]+$")
     """The API server's address for tenants. By default the one that Towline uses."""
     unschedulable: bool = False
     """Keeps new workspaces away."""
@@ -143,7 +143,7 @@ class Location(Model):
 class Member(Model):
     kind: Literal["User", "Group", "ServiceAccount"] = "User"
     """As the shard knows it. A ServiceAccount is one of the workspace's own namespace."""
-    name: str = Field(min_length=1, max_length=253)
+    name: str = Field(max_length=253, pattern="[^ \t\r\n]")
     role: MemberRole = "view"
 
     rules = (

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 
-from towline import Client, Context, Object, Task, Watch, actor, dig
+from towline import Client, Context, Object, Secret, Task, Watch, actor, dig
 from towline.tasks.workspaces.api import Shard, Workspace
 from towline.tasks.workspaces.names import FINALIZER
 from towline.tasks.workspaces.shards import enter
@@ -44,6 +44,6 @@ def _gate(task: str, entry: str, field: str, is_time: Callable[[Object], object]
 
         # The conditions change when the shard comes back, which is the time to try again.
         watch = Watch(Workspace, to=due, when=lambda obj: dig(obj, "status", "conditions"))
-        return actor(task, Workspace, watches=[watch], reads=[Shard], while_deleting=True)(run)
+        return actor(task, Workspace, watches=[watch], reads=[Shard], uses={Secret: "get"}, while_deleting=True)(run)
 
     return declare

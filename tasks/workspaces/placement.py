@@ -5,8 +5,10 @@ from functools import cache
 from typing import Any
 
 from towline import (
+    ApiError,
     Conflict,
     Context,
+    Failure,
     NotFound,
     Object,
     Outcome,
@@ -66,6 +68,7 @@ def place_workspaces(_: str, ctx: Context) -> Outcome:
     types = cache(lambda name: ctx.get(WorkspaceType, name, whole=False))
     blueprints = cache(lambda name: resolve(name, types))
     done: list[str] = []
+    refused: dict[str, str] = {}
     again = False
     for workspace in sorted(waiting, key=created):
         if len(done) == _BATCH:
@@ -77,7 +80,16 @@ def place_workspaces(_: str, ctx: Context) -> Outcome:
             continue
         except Conflict:
             again = True
-    return Outcome("; ".join(done), requeue_after=0.02 if again else None)
+        except ApiError as error:
+            # After a server's error the write may have been made, so the load is no longer known.
+            if error.code >= 500:
+                raise
+            refused[workspace.key] = str(error)
+    if again:
+        ctx.enqueue(ctx.task, after=0.02)
+    if refused:
+        raise Failure("; ".join(f"cannot place {key}: {text}" for key, text in refused.items()))
+    return Outcome("; ".join(done), done=not again)
 
 
 def _load(ctx: Context, shards: list[Shard]) -> dict[str, int]:

@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 
 from tests.tasks.workspaces.driver import Tenancy
-from towline import Namespace
-from towline.tasks.workspaces.names import OWNER_NAMESPACE
 from towline.testing import Proxy
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "workspaces_initializer.py"
@@ -26,7 +24,3 @@ def tenancy(lab, west_line):
         made.add_shard("west", west, west_line.kubeconfig(west.kubeconfig).read_text(), externalURL=west.url)
         made.shard_is("east", "Probed")
         yield made
-    for site in (made.sites["east"], made.sites["west"]):
-        for namespace in site.list(Namespace):
-            if namespace.annotations.get(OWNER_NAMESPACE) == made.namespace:
-                site.delete(namespace, guard=False)

@@ -7,6 +7,8 @@ from functools import partial
 from towline import ApiError, ConfigMap, Namespace, NotFound, Secret, connect, dig, find_condition, secret_text
 from towline.lab.credentials import write_private
 from towline.tasks.workspaces import Shard, Workspace, WorkspaceType
+from towline.tasks.workspaces.names import OWNER_NAMESPACE
+from towline.tasks.workspaces.watches import OURS
 from towline.testing import Stack, events_of, wait_until
 
 WORKSPACE, SHARD, TYPE = Workspace.KIND, Shard.KIND, WorkspaceType.KIND
@@ -38,6 +40,13 @@ class Tenancy:
                 self.hub.patch(obj, {"metadata": {"finalizers": None}}, guard=False)
                 self.hub.delete(obj, guard=False)
         self.hub.delete(Namespace(self.namespace))
+        for shard, home in self.homes():
+            self.sites[shard].delete(Namespace(home))
+
+    def homes(self):
+        """Every namespace that was made for one of these workspaces, with its shard."""
+        found = ((name, each) for name, site in self.sites.items() for each in site.list(Namespace, labels=OURS))
+        return {(name, each.name) for name, each in found if each.annotations[OWNER_NAMESPACE] == self.namespace}
 
     def _create(self, manifest):
         self._made.append(manifest)

@@ -187,6 +187,7 @@ def test_a_namespace_that_the_cache_cannot_find_is_not_declared_vanished(tenancy
         ("w", {"ttl": "7d"}, "like 30m or 72h"),
         ("w", {"ttl": "0s"}, "above zero"),
         ("w", {"members": [{"name": "a", "role": "owner"}]}, "Unsupported value"),
+        ("w", {"members": [{"name": " "}]}, "members.0..name"),
         ("w", {"members": [{"kind": "ServiceAccount", "name": "other:robot"}]}, "lower-case letters"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Crowds, crashes and unusual shards. Each test has clusters of its own."""
+"""Crowds, crashes and unusual shards. They have a hub of their own, since every Towline probes every Shard."""
 
 import sys
 from collections import Counter
@@ -11,22 +11,18 @@ import pytest
 import yaml
 
 from tests.tasks.workspaces.driver import SHARD, WORKSPACE, Tenancy, on
-from towline import ApiError, ConfigMap, Namespace, ResourceQuota, Service, dig, find_condition, now, parse_time
+from towline import ApiError, ConfigMap, ResourceQuota, Service, dig, find_condition, now, parse_time
 from towline.tasks.workspaces.kubeconfigs import RENEW_AT
-from towline.tasks.workspaces.watches import OURS
 from towline.testing import ADMIN, stays, wait_until
 
 pytestmark = pytest.mark.long
 
 
-@pytest.fixture
-def own_hub(add_cluster):
-    return add_cluster(controllers="hub")
-
-
-def homes(tenancy):
-    """Every namespace that was made for a workspace, with its shard."""
-    return {(name, each.name) for name, site in tenancy.sites.items() for each in site.list(Namespace, labels=OURS)}
+@pytest.fixture(scope="module")
+def own_hub(lab):
+    cluster = lab.add_cluster(controllers="hub")
+    yield cluster
+    lab.remove_cluster(cluster)
 
 
 def home_of(workspace):
@@ -34,10 +30,10 @@ def home_of(workspace):
 
 
 @pytest.mark.timeout(900)
-def test_four_workers_place_a_hundred_at_once_and_take_them_down_at_once(lab, own_hub, add_cluster):
+def test_four_workers_place_a_hundred_at_once_and_take_them_down_at_once(lab, own_hub):
     with Tenancy(lab, own_hub, workers=4, env={"TOWLINE_WORKSPACES_PROBE_SECONDS": "10"}) as tenancy:
-        tenancy.add_shard("small", add_cluster(), maxWorkspaces=30)
-        tenancy.add_shard("large", add_cluster(), maxWorkspaces=60)
+        tenancy.add_shard("small", lab.members[0], maxWorkspaces=30)
+        tenancy.add_shard("large", lab.members[1], maxWorkspaces=60)
 
         def everyone():
             return tenancy.hub.list(WORKSPACE, tenancy.namespace)
@@ -50,7 +46,7 @@ def test_four_workers_place_a_hundred_at_once_and_take_them_down_at_once(lab, ow
         wait_until(lambda: phases() == {"Ready": 90, "Scheduling": 10}, timeout=300, show=phases)
         placed = [each for each in everyone() if "shard" in each["status"]]
         assert Counter(each["status"]["shard"] for each in placed) == {"small": 30, "large": 60}
-        assert homes(tenancy) == set(map(home_of, placed))
+        assert tenancy.homes() == set(map(home_of, placed))
         assert all("SyncWorkspace" in worker.output() for worker in tenancy.stack.workers)
 
         tenancy.hub.delete(SHARD("small"))
@@ -66,19 +62,19 @@ def test_four_workers_place_a_hundred_at_once_and_take_them_down_at_once(lab, ow
         wait_until(lambda: phases() == {"Deleting": 90}, timeout=300, show=phases)
         for each in placed:
             tenancy.site(each).patch(tenancy.home(each), {"metadata": {"finalizers": None}}, guard=False)
-        wait_until(lambda: not homes(tenancy), timeout=500)
+        wait_until(lambda: not tenancy.homes(), timeout=500)
         # Less than the minute after which a deletion is looked at unprompted.
         wait_until(lambda: not everyone(), timeout=30, show=phases)
         wait_until(lambda: not tenancy.hub.list(SHARD))
 
 
 @pytest.mark.timeout(900)
-def test_a_worker_killed_after_every_write_leaves_one_home_and_no_orphan(lab, own_hub, add_cluster, tmp_path):
+def test_a_worker_killed_after_every_write_leaves_one_home_and_no_orphan(lab, own_hub, tmp_path):
     deaths = tmp_path / "deaths"
     deaths.touch()
     with Tenancy(lab, own_hub, include=[Path(__file__).with_name("dying_worker.py")]) as tenancy:
-        tenancy.add_shard("one", add_cluster())
-        tenancy.add_shard("two", add_cluster())
+        tenancy.add_shard("one", lab.members[0])
+        tenancy.add_shard("two", lab.members[1])
         kind = tenancy.add_type(quota={"hard": {"pods": 1}}, templates=[ConfigMap("seed")])
         tenancy.stack.workers[0].stop(30)
         seen = set()
@@ -87,7 +83,7 @@ def test_a_worker_killed_after_every_write_leaves_one_home_and_no_orphan(lab, ow
             def step():
                 if not tenancy.stack.workers:
                     tenancy.stack.start("worker", env={"DEATHS": str(deaths)}, wait=False)
-                seen.update(homes(tenancy))
+                seen.update(tenancy.homes())
                 return done()
 
             wait_until(step, timeout=400, show=deaths.read_text)
@@ -106,7 +102,7 @@ def test_a_worker_killed_after_every_write_leaves_one_home_and_no_orphan(lab, ow
         tenancy.delete(name)
         survive_until(lambda: tenancy.get(name) is None)
         assert "DELETE /api/v1/namespaces/" in deaths.read_text()
-        assert (seen, homes(tenancy)) == ({home_of(workspace)}, set())
+        assert (seen, tenancy.homes()) == ({home_of(workspace)}, set())
 
 
 def test_the_hub_can_be_a_shard_and_a_lost_broker_loses_nothing(lab, own_hub):
@@ -122,7 +118,7 @@ def test_the_hub_can_be_a_shard_and_a_lost_broker_loses_nothing(lab, own_hub):
             wait_until(lambda: tenancy.inside(workspace, ConfigMap, "seed"))
         tenancy.delete(workspace.name)
         tenancy.gone(workspace.name)
-        assert not homes(tenancy)
+        assert not tenancy.homes()
 
 
 def test_a_shard_with_a_plugin_short_tokens_and_no_quota_controller(lab, own_hub, add_cluster):
@@ -160,11 +156,37 @@ def test_a_shard_with_a_plugin_short_tokens_and_no_quota_controller(lab, own_hub
         assert "server: https://tenants.lab.invalid" in tenancy.kubeconfig(workspace).read_text()
 
 
-def test_two_shards_made_at_once_for_one_cluster_are_never_both_ready(lab, own_hub, add_cluster):
-    cluster = add_cluster()
+def test_a_workspace_whose_status_is_refused_holds_up_no_other(lab, own_hub):
+    group, rule = "admissionregistration.k8s.io/v1", {"operations": ["UPDATE"], "resources": ["workspaces/status"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"apiGroups": ["*"], "apiVersions": ["*"]}]},
+        "validations": [{"expression": "object.metadata.name != 'frozen'"}],
+    }
+    with Tenancy(lab, own_hub) as tenancy:
+        hub = tenancy.hub
+        hub.create(hub.resolve(group, "ValidatingAdmissionPolicy")("freeze", spec=policy))
+        binding = {"policyName": "freeze", "validationActions": ["Deny"]}
+        bound = hub.create(hub.resolve(group, "ValidatingAdmissionPolicyBinding")("freeze", spec=binding))
+        frozen = tenancy.get(tenancy.create(name="frozen"))
+
+        def in_force():
+            try:
+                hub.patch(frozen, {"status": {"phase": "Scheduling"}}, subresource="status", guard=False)
+            except ApiError as error:
+                return "freeze" in str(error)
+
+        wait_until(in_force)
+        tenancy.add_shard("one", lab.members[0])
+        tenancy.ready()
+        assert "shard" not in tenancy.get("frozen").get("status", {})
+        hub.delete(bound)
+        tenancy.reaches("frozen", "Ready")
+
+
+def test_two_shards_made_at_once_for_one_cluster_are_never_both_ready(lab, own_hub):
     with Tenancy(lab, own_hub, workers=0) as tenancy:
         for name in ("a", "b"):
-            tenancy.add_shard(name, cluster, wait=False)
+            tenancy.add_shard(name, lab.members[0], wait=False)
         tenancy.stack.start("worker")
 
         def reasons():
