@@ -158,7 +158,7 @@ class _World:
         ref, hub = Ref.of(template), this_hub()
         choice = choose(template, self.policies, hub)
         policy, stored = choice.policy, self.hub.get(binding_kind(ref.namespace), ref.binding_key)
-        result = TemplatePreview(str(ref), policy and f"{policy.KIND.kind} {policy.key}", choice.why)
+        result = TemplatePreview(str(ref), f"{policy.KIND.kind} {policy.key}" if policy else None, choice.why)
         if policy is None:
             result.notes += ["its copies stay as they are"] if stored else []
             return result

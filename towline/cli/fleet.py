@@ -55,7 +55,7 @@ def unjoin(
 ) -> None:
     """Remove a member cluster. Its copies are deleted, unless their policies preserve them."""
     client, name = hub(kubeconfig, context), name.strip()
-    membership.unjoin(client, name, member_kubeconfig and connect(member_kubeconfig, member_context), timeout)
+    membership.unjoin(client, name, connect(member_kubeconfig, member_context) if member_kubeconfig else None, timeout)
     print(f"cluster {name} unjoined")
     if member_kubeconfig is None:
         print(f"Its account still exists on the member; to revoke it: towline unjoin {name} --member-kubeconfig FILE")
@@ -83,7 +83,7 @@ def preview(
         print_json([asdict(result) for result in results])
     else:
         print("\n\n".join("\n".join(_lines(result)) for result in results) or "no template is affected")
-    if any(each.error for result in results for each in (result, *result.clusters)):
+    if any(result.error or any(each.error for each in result.clusters) for result in results):
         raise typer.Exit(1)
 
 

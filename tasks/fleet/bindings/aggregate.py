@@ -58,17 +58,14 @@ def aggregate_status(key: str, ctx: Context) -> str:
     spec = BindingSpec.parse(binding["spec"])
     status = binding_status(binding, spec, works_of(ctx, binding, whole=False), _standing_decision(ctx, binding, spec))
     items = status.get("aggregatedStatus") or []
-    try:
-        _write(ctx, binding, status, announced=items != dig(binding, "status", "aggregatedStatus", default=[]))
-    finally:
-        if this_hub().writes_template_status and is_aggregated(ref.api_version, ref.kind):
-            template = ctx.get(ctx.resolve(ref.api_version, ref.kind), ref.object_key)
-            # With nothing scheduled there is no copy to have caught up, which must not read as a finished rollout.
-            idle = not items and spec.replicas
-            if template and template.uid == spec.resource.uid:
-                statuses = {item["clusterName"]: item.get("status") or {} for item in items}
-                statuses |= {name: {} for name in spec.targets if name not in statuses} | ({"": {}} if idle else {})
-                _write(ctx, template, template_status(template, dict(sorted(statuses.items()))), announced=True)
+    is_news = items != dig(binding, "status", "aggregatedStatus", default=[])
+    faults = [_write(ctx, binding, status, is_news=is_news)]
+    if this_hub().writes_template_status and is_aggregated(ref.api_version, ref.kind):
+        template = ctx.get(ctx.resolve(ref.api_version, ref.kind), ref.object_key)
+        if template and template.uid == spec.resource.uid:
+            faults.append(_write(ctx, template, template_status(template, _statuses(spec, items)), is_news=True))
+    if any(faults):
+        raise Failure("; ".join(filter(None, faults)))
     return f"applied in {sum(item['applied'] for item in items)} of {len(items)} clusters"
 
 
@@ -85,14 +82,25 @@ def _standing_decision(ctx: Context, binding: Object, spec: BindingSpec) -> Deci
     return decision
 
 
-def _write(ctx: Context, obj: Object, status: Json, *, announced: bool) -> None:
+def _statuses(spec: BindingSpec, items: list[Json]) -> dict[str, Json]:
+    """A copy that is due but has not reported counts as one with no status, so that no rollout reads as finished."""
+    due = spec.targets or ([""] if spec.replicas else [])
+    reported = {item["clusterName"]: item.get("status") or {} for item in items}
+    return {name: reported.get(name, {}) for name in sorted({*due, *reported})}
+
+
+def _write(ctx: Context, obj: Object, status: Json, *, is_news: bool) -> str | None:
+    """Why the status could not be written, if it could not."""
     try:
         written = ctx.update_status(obj, status)
     except NotFound:
-        return
+        return None
     except Conflict:
         raise
     except ApiError as error:
-        raise Failure(f"cannot write the status of {obj.kind} {obj.key}: {error}", also=[obj]) from None
-    if announced and written.resource_version != obj.resource_version:
+        message = f"cannot write the status of {obj.kind} {obj.key}: {error}"
+        ctx.event("AggregateStatusFailed", message, on=obj, warning=True)
+        return message
+    if is_news and written.resource_version != obj.resource_version:
         ctx.event("AggregateStatusSucceed", "gathered the status of the copies", on=obj)
+    return None

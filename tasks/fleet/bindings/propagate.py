@@ -60,7 +60,7 @@ from towline.tasks.fleet.lookups import (
     works_of,
 )
 from towline.tasks.fleet.names import Ref
-from towline.tasks.fleet.policies.choice import choose, is_claimed
+from towline.tasks.fleet.policies.choice import choose, is_claimed, with_claim
 from towline.tasks.fleet.scheduling.candidates import NoClusterFitError, UnschedulableError
 from towline.tasks.fleet.scheduling.members import Member
 from towline.tasks.fleet.scheduling.schedule import Decision, is_scheduled_here, schedule, without_departed
@@ -88,16 +88,6 @@ def _scheduling_view(cluster: Object) -> object:
 TEMPLATES = Watch(to=_as_template, when=lambda obj: [content_changed(obj), obj.labels, obj.annotations])
 """Subscribed to for each kind that a policy selects or a workload depends on."""
 
-_READS = (Cluster, PropagationPolicy, ClusterPropagationPolicy, OverridePolicy, ClusterOverridePolicy)
-_USES = {
-    "*.*": "get list watch patch",
-    Work: "create update delete",
-    ResourceBinding: "create update",
-    ClusterResourceBinding: "create update",
-    "resourcebindings.work.karmada.io/status": "patch",
-    "clusterresourcebindings.work.karmada.io/status": "patch",
-}
-
 
 @controller(
     "Propagate",
@@ -108,8 +98,15 @@ _USES = {
         Watch(Work, to=template_of_work, when=spec_changed, namespace=ALL_NAMESPACES),
         Watch(Cluster, to=everyone, when=_scheduling_view),
     ],
-    reads=_READS,
-    uses=_USES,
+    reads=(Cluster, PropagationPolicy, ClusterPropagationPolicy, OverridePolicy, ClusterOverridePolicy),
+    uses={
+        "*.*": "get list watch patch",
+        Work: "create update delete",
+        ResourceBinding: "create update",
+        ClusterResourceBinding: "create update",
+        "resourcebindings.work.karmada.io/status": "patch",
+        "clusterresourcebindings.work.karmada.io/status": "patch",
+    },
     keys=bound_templates,
     key_for=explained_key,
 )
@@ -178,12 +175,13 @@ class Pass:
         )
         # A new placement is recorded before it is acted on. A mere edit goes to the members first.
         binding = self._write(at_version_of(wanted, template), template) if wanted != before else wanted
+        if self.claim and self.claim.digest:
+            # Before the Works, which name the template's generation: an annotation raises a Deployment's.
+            template = ctx.update(template, claims.with_digest(template, self.claim.digest))
         sent = dispatch(ctx, template, binding, spec, members, frozen=bool(self.waiting)) if render else Dispatched()
         if sent.changed:
             self.notes.append(f"synced the Works for {', '.join(sent.changed)}")
             binding = self._write(at_version_of(binding, template), template)
-        if self.claim and self.claim.digest and not self.waiting:
-            ctx.update(template, claims.with_digest(template, self.claim.digest))
         self._report(binding, spec, decision, moved=moved, is_new=before is None)
         if sent.fault:
             raise sent.fault
@@ -200,7 +198,7 @@ class Pass:
         ctx, hub, stored = self.ctx, this_hub(), self.stored
         choice = choose(template, policies_for(ctx, template), hub)
         policy = choice.policy
-        changes_hands = is_claimed(template) and (policy is None or claims.with_claim(template, policy) != template)
+        changes_hands = is_claimed(template) and (policy is None or with_claim(template, policy) != template)
         if changes_hands and claims.is_held_under_another_version(ctx, template):
             return template, None
         if policy and (missing := claims.missing_override(ctx, policy)):
@@ -277,7 +275,7 @@ class Pass:
         """Events, and the status: at once if it holds what no later run could work out, and otherwise later."""
         ctx, shown = self.ctx, find_condition(binding, "Scheduled") or {}
         if decision:
-            failure = decision.error and ctx.scrub(str(decision.error))
+            failure = ctx.scrub(str(decision.error)) if decision.error else None
             if moved or (failure and failure != shown.get("message")):
                 for message in filter(None, (failure, *decision.failed_terms)):
                     announce(ctx, binding, "ScheduleBindingFailed", message)

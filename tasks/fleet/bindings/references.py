@@ -20,6 +20,8 @@ def dependencies_of(template: Object) -> list[Json]:
         named = {("Service", service)}
         selector = {"matchLabels": {"kubernetes.io/service-name": service}}
         selected = [{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", **here, "labelSelector": selector}]
+    # Every cluster publishes its own CA under this name, and the hub's must never replace it.
+    named.discard(("ConfigMap", "kube-root-ca.crt"))
     pairs = sorted((kind, name) for kind, name in named if name)
     return [{"apiVersion": "v1", "kind": kind, **here, "name": name} for kind, name in pairs] + selected
 

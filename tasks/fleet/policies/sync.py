@@ -21,10 +21,16 @@ from towline.tasks.fleet.policies.choice import is_claimed, policy_id, policy_li
 from towline.tasks.fleet.policies.lazy import first_seen_mark
 
 _DISCOVERY_SECONDS = 3
-_ANY_KIND = {"*.*": "get list watch"}
 
 
-@controller("SyncPolicy", PropagationPolicy, reads=BINDING_KINDS, uses=_ANY_KIND, while_deleting=True, succeeded=None)
+@controller(
+    "SyncPolicy",
+    PropagationPolicy,
+    reads=BINDING_KINDS,
+    uses={"*.*": "get list watch"},
+    while_deleting=True,
+    succeeded=None,
+)
 def sync_policy(policy: Policy, ctx: Context) -> Outcome:
     """Have the templates that a PropagationPolicy selects or holds propagated, and release them when it goes."""
     return _follow(ctx, policy, marks.POLICY_FINALIZER)
@@ -34,7 +40,7 @@ def sync_policy(policy: Policy, ctx: Context) -> Outcome:
     "SyncClusterPolicy",
     ClusterPropagationPolicy,
     reads=BINDING_KINDS,
-    uses=_ANY_KIND,
+    uses={"*.*": "get list watch"},
     while_deleting=True,
     succeeded=None,
 )

@@ -4,11 +4,13 @@ It has a hub and members of its own, since the fleet acts on a whole cluster: on
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from tests.tasks.fleet.driver import QUICK, Fleet, unique
+from towline import Namespace, NotFound
+from towline.tasks.fleet import marks
 from towline.testing import Proxy, Stack
 
 
@@ -36,8 +38,11 @@ def fleet(lab, fleet_clusters):
 
 @pytest.fixture
 def ns(fleet, request):
-    """A new namespace on the fleet's hub."""
-    return fleet.namespace(request.node.name[5:25].replace("_", "-").partition("[")[0].strip("-"))
+    """A new namespace on the fleet's hub. It is left there, as deleting it from three clusters is slow."""
+    name = fleet.namespace(request.node.name[5:25].replace("_", "-").partition("[")[0].strip("-"))
+    yield name
+    with suppress(NotFound):  # Members that join later can do without it.
+        fleet.patch(Namespace(name), {"metadata": {"labels": {marks.SKIP_NAMESPACE: "true"}}})
 
 
 @pytest.fixture

@@ -283,6 +283,7 @@ def test_every_way_of_naming_a_dependency_is_found():
         "volumes": [
             {"projected": {"sources": [{"configMap": {"name": "c2"}}, {"secret": {"name": "s1"}}]}},
             {"secret": {"secretName": "s3"}},
+            {"configMap": {"name": "kube-root-ca.crt"}},
             {"csi": {"nodePublishSecretRef": {"name": "s4"}}},
             {"persistentVolumeClaim": {"claimName": "shared"}},
             {"persistentVolumeClaim": {"claimName": "own"}},
