@@ -22,7 +22,7 @@ class Index:
 
     def values(self, obj: Object) -> list[str]:
         try:
-            return list(self.function(obj))
+            return list(dict.fromkeys(self.function(obj)))
         except Exception as error:
             log.warning("cannot index an object", index=self.name, key=obj.key, error=type(error).__name__)
             return []
