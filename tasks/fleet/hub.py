@@ -11,7 +11,8 @@ from towline.tasks.fleet.pods import group_kind
 
 _NEVER = {"/Event", "events.k8s.io/Event", "coordination.k8s.io/Lease"}
 _OWN_GROUPS = {f"{group}.karmada.io" for group in ("cluster", "policy", "work", "networking", "apps")}
-_MADE_IN_EVERY_NAMESPACE = {("/ConfigMap", "kube-root-ca.crt"), ("/ServiceAccount", "default")}
+OWN_CA = "kube-root-ca.crt"
+"""The ConfigMap in which every cluster publishes its own CA. The hub's must not replace a member's by accident."""
 
 
 def can_propagate(api_version: str, kind: str) -> bool:
@@ -45,9 +46,9 @@ class Hub:
     def needs_naming(self, obj: Object) -> bool:
         """Whether the hub's own controllers made `obj`, so that only a selector with its name may choose it."""
         owners = obj["metadata"].get("ownerReferences") or ()
-        return self.shared and (
-            any(owner.get("controller") for owner in owners) or (group_kind(obj), obj.name) in _MADE_IN_EVERY_NAMESPACE
-        )
+        named = group_kind(obj), obj.name
+        made_here = any(owner.get("controller") for owner in owners) or named == ("/ServiceAccount", "default")
+        return named == ("/ConfigMap", OWN_CA) or (self.shared and made_here)
 
     @property
     def guards_namespaces(self) -> bool:

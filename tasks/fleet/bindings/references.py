@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from towline import Json, Object, dig
+from towline.tasks.fleet.hub import OWN_CA
 from towline.tasks.fleet.pods import containers, group_kind, pod_spec
 
 _DRIVERS_WITH_SECRET_REF = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
@@ -20,8 +21,7 @@ def dependencies_of(template: Object) -> list[Json]:
         named = {("Service", service)}
         selector = {"matchLabels": {"kubernetes.io/service-name": service}}
         selected = [{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", **here, "labelSelector": selector}]
-    # Every cluster publishes its own CA under this name, and the hub's must never replace it.
-    named.discard(("ConfigMap", "kube-root-ca.crt"))
+    named.discard(("ConfigMap", OWN_CA))
     pairs = sorted((kind, name) for kind, name in named if name)
     return [{"apiVersion": "v1", "kind": kind, **here, "name": name} for kind, name in pairs] + selected
 

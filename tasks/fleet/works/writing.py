@@ -19,5 +19,6 @@ def write_work(hub: Client, draft: Draft, old: Object | None = None) -> bool:
     if old is None:
         hub.create(work)
     else:
-        hub.replace(work)
+        # An empty entry ends the API server's tracking of field owners, which is much of the cost of each later write.
+        hub.replace(Object(work, metadata=work["metadata"] | {"managedFields": [{}]}))
     return True

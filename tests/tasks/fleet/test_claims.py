@@ -108,3 +108,10 @@ def test_a_lazy_deployments_rollout_is_seen_to_finish(fleet, ns):
         lambda: fleet.get(web),
         lambda t: marks.LAZY_DIGEST in t.annotations and t["status"]["observedGeneration"] == t.generation,
     )
+
+
+def test_a_policy_with_several_broad_selectors_is_still_found_after_an_edit(fleet, ns):
+    rules = fleet.apply(policy("p", ns, [{"apiVersion": "v1", "kind": kind} for kind in ("ConfigMap", "Secret")]))
+    fleet.wait(lambda: fleet.get(rules), lambda p: p.finalizers)
+    fleet.patch(rules, {"spec": {"placement": on("member1")}})
+    fleet.copy(fleet.apply(config_map("settings", ns)), "member1")

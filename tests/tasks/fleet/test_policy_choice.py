@@ -112,7 +112,7 @@ def test_what_is_never_a_template(obj):
 def test_on_a_shared_hub_what_its_controllers_made_must_be_named(obj):
     broad, named = typed("broad", selecting(obj, namespace="shop")), typed("named", selecting(obj))
     assert (winner(obj, broad, hub=SHARED), winner(obj, named, hub=SHARED)) == (None, "named")
-    assert winner(obj, broad) == "broad"
+    assert winner(obj, broad) == (None if obj.kind == "ConfigMap" else "broad")
 
 
 def test_only_a_users_change_moves_the_lazy_digest():
