@@ -8,7 +8,7 @@ import redis
 
 from towline.workers.api import Api
 from towline.workers.broker import explain_broker_error
-from towline.workers.errors import ApiError, Failure, NotServed, Unreachable, Wait
+from towline.workers.errors import ApiError, Failure, Unreachable, Wait
 from towline.workers.logs import log
 from towline.workers.remotes import REMOTES
 from towline.workers.runtime import Runtime
@@ -143,9 +143,6 @@ class Stream:
             self._position = ""
         if cause != self.trouble:
             log.warning(f"{cause}; retrying", watch=self.scope.store)
-        if isinstance(error, NotServed) and self._synced is not None:
-            self._store.begin_list("0")
-            self._store.end_list(self.subscription.routes, "0")
         self.ready, self.trouble = False, cause
         self._store.announce("failed", cause)
         return False

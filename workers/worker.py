@@ -67,7 +67,7 @@ def run_message(task: Task, message_id: str, keys: list[str]) -> dict[str, str]:
         finally:
             leases.discard(lease)
         seconds = time.monotonic() - lease.began
-        delivery.finish(_report(task, ctx.run, verdict, seconds))
+        delivery.finish(_report(task, key, ctx.run, verdict, seconds))
         _count(task, verdict, seconds)
         (failures if verdict.state in _FAILED else results)[key] = verdict.text
         if verdict.notable:
@@ -80,7 +80,7 @@ def run_message(task: Task, message_id: str, keys: list[str]) -> dict[str, str]:
     return results
 
 
-def _report(task: Task, run: Run, verdict: Verdict, seconds: float) -> Json:
+def _report(task: Task, key: str, run: Run, verdict: Verdict, seconds: float) -> Json:
     """A finished run, as the queue's `finish` takes it."""
     summary = {"task": task.name, "state": verdict.state, "text": verdict.text, "started": run.lease.started_ms}
     report: Json = {
@@ -90,8 +90,11 @@ def _report(task: Task, run: Run, verdict: Verdict, seconds: float) -> Json:
         "follow": run.follow,
         "report": orjson.dumps(summary | {"seconds": round(seconds, 4)}).decode(),
         "notable": verdict.notable,
-        "forget": verdict.gone,
     }
+    if verdict.gone:
+        # No deletion wakes an actor, so what it left in the queue is cleared for it.
+        actors = (each for each in TASKS.values() if not each.triggered and each.plain_kind == task.plain_kind)
+        report["forget"] = [each.item(key) for each in actors if each.scope == task.scope]
     if verdict.state in (*_FAILED, "conflict"):
         quiet, terminal = verdict.state == "conflict", verdict.state == "terminal"
         return report | {"error": verdict.text, "quiet": quiet, "terminal": terminal, "jitter": random.uniform(0.8, 1)}

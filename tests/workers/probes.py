@@ -140,6 +140,9 @@ def poke_probe(probe, ctx):
     with noted(ctx):
         if probe.spec.tag == "write":
             ctx.create(ConfigMap(f"{probe.name}-{os.getpid()}", probe.namespace))
+        if probe.spec.tag == "refuse":
+            ctx.depend_on(ConfigMap, "excuse")
+            raise Terminal("will not be poked")
         return "poked"
 
 

@@ -70,3 +70,16 @@ def test_beat_runs_a_periodic_task_and_a_second_beat_adds_nothing(rig):
     second.kill()
     rig.hub.delete(held, guard=False)
     assert times[6] - times[0] > 4 * 0.45
+
+
+def test_an_actors_failure_and_links_go_with_its_object(rig):
+    probe = rig.create("touchy", tag="refuse")
+    assert rig.stack.towline("enqueue", "PokeProbe", probe.key, "--wait", check=False).returncode == 1
+    with rig.stack.broker.client() as broker:
+
+        def leftovers():
+            return [name for name in broker.hkeys("tl:failing") + broker.keys("tl:links:*") if name.endswith(b"touchy")]
+
+        assert len(leftovers()) == 2
+        rig.hub.delete(probe, guard=False)
+        wait_until(lambda: not leftovers())

@@ -165,6 +165,11 @@ local function finish(a, run)
   call('PUBLISH', 'tl:runs:' .. run.item, run.report)
   if run.forget then
     call('DEL', 'tl:history:' .. lease)
+    for _, item in ipairs(run.forget) do
+      call('HDEL', 'tl:failing', item)
+      call('ZREM', 'tl:timers', item)
+      ops.keep_links(item, {})
+    end
   elseif run.notable then
     call('LPUSH', 'tl:history:' .. lease, run.report)
     call('LTRIM', 'tl:history:' .. lease, 0, 9)
