@@ -28,7 +28,6 @@ from towline.tasks.fleet.works.sync import ready_member
     reads=[Cluster],
     uses={Secret: "get"},
     patience=20,
-    whole=False,
     succeeded=None,
 )
 def reflect_status(work: Object, ctx: Context) -> str:
@@ -46,15 +45,14 @@ def reflect_status(work: Object, ctx: Context) -> str:
         if work["spec"].get("suspendDispatching"):
             ctx.subscribe(slot.kind, COPY_CONTENT, COPY_STATUS, on=member)
         old: Json = recorded.get(slot.ref, {})
-        copy = member.get(slot.kind, slot.ref.object_key, labels=MANAGED, whole=False)
+        copy = member.get(slot.kind, slot.ref.object_key, labels=MANAGED)
         if copy is None or not belongs_to(copy, work):
             entries |= {slot.ref: {"identifier": slot.identifier, "health": "Unknown"}} if old else {}
             continue
         version = old.get("appliedVersion")
         entries[slot.ref] = status_entry(ctx, slot, copy, old, version)
         verdicts.append(f"{slot.ref} is {entries[slot.ref]['health']}")
-        # A Secret's data is not in the cache, so only SyncWork can say that one is applied.
-        current += copy.kind != "Secret" and is_current(with_retained(stamp(manifest, work), copy), copy, work, version)
+        current += is_current(with_retained(stamp(manifest, work), copy), copy, work, version)
     if entries:
         ctx.set_status({"manifestStatuses": list(entries.values())})
     if current == len(manifests) and not work["spec"].get("suspendDispatching"):

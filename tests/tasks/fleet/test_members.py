@@ -98,7 +98,7 @@ def test_a_member_that_hangs_holds_up_no_other_and_catches_up(fleet, ns, third):
     for template in templates:
         fleet.copy(template, "member1")
     # Calls to the silent member time out only later, and the first to do so would have been logged.
-    assert not [entry for entry in fleet.stack.logs().splitlines() if "SyncWork" in entry and "no answer" in entry]
+    assert not [entry for entry in fleet.stack.logs().splitlines() if f"{name}/c" in entry and "no answer" in entry]
 
     line.cut()
     assert ready_condition(fleet, name, "ClusterNotReachable")["status"] == "False"
