@@ -4,5 +4,8 @@ from .events import events_of as events_of
 from .permissions import ADMIN as ADMIN
 from .proxy import Proxy as Proxy
 from .stack import Stack as Stack
+from .sweep import CrashSweep as CrashSweep
+from .sweep import Trial as Trial
+from .sweep_report import SweepFailed as SweepFailed
 from .waiting import stays as stays
 from .waiting import wait_until as wait_until

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from towline import Client
     from towline.lab import Cluster, Lab
     from towline.testing.stack import Stack
+    from towline.testing.sweep import CrashSweep
 
 _RUN = pytest.StashKey[tuple[str, int]]()
 """The directory for this run's lab, and the id of the process that lasts as long as the run."""
@@ -137,6 +138,15 @@ def start_stack(lab: Lab) -> Iterator[Callable[..., Stack]]:
 
     with contextlib.ExitStack() as cleanup:
         yield lambda **options: cleanup.enter_context(Stack(lab, **options))
+
+
+@pytest.fixture
+def start_sweep(lab: Lab) -> Iterator[Callable[..., CrashSweep]]:
+    """Starts a `CrashSweep`, with the options of a `Stack`, and stops it after the test."""
+    from towline.testing.sweep import CrashSweep
+
+    with contextlib.ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(CrashSweep(lab, **options))
 
 
 @pytest.fixture
