@@ -90,7 +90,8 @@ def _override_document(obj: Json, overrider: FieldOverrider) -> None:
     try:
         (document,) = [orjson.loads(text.lstrip("\ufeff"))] if is_json else parse_documents(text.encode(), path) or [{}]
     except (ValueError, Failure):
-        raise OverrideError(f"{path} does not hold one {'JSON' if is_json else 'YAML'} document") from None
+        wanted = "JSON document" if is_json else "YAML document of at most 32 MiB once its aliases are expanded"
+        raise OverrideError(f"{path} does not hold one {wanted}") from None
     if not is_json:
         # An alias shares its anchor's value, and a patch to one place must not show in the other.
         document = orjson.loads(orjson.dumps(document, default=str))

@@ -29,7 +29,9 @@ def fleet_clusters(lab):
 def fleet(lab, fleet_clusters):
     """A bare hub with `member1` and `member2`. A test leaves both of them ready and untainted."""
     hub, first, second, _ = fleet_clusters
-    with Stack(lab, families=["fleet"], cluster=hub, env=QUICK, install=False) as stack:
+    # Longer than any test waits, so that a call which hangs cannot hide behind its timeout.
+    env = QUICK | {"TOWLINE_REQUEST_TIMEOUT": "100"}
+    with Stack(lab, families=["fleet"], cluster=hub, env=env, install=False) as stack:
         running = Fleet(hub, stack)
         running.join("member1", first, labels={"tier": "gold"}, region="east")
         running.join("member2", second, labels={"tier": "silver"}, region="west")

@@ -89,6 +89,7 @@ def test_bad_credentials_are_named_and_a_rotated_token_is_picked_up(fleet, third
 
 
 def test_a_member_that_hangs_holds_up_no_other_and_catches_up(fleet, ns, third):
+    """There are more Works for it than a worker has threads, and a call to it outlasts this test's patience."""
     name, line = third
     templates = [config_map(f"c{number}", ns) for number in range(20)]
     fleet.apply(policy("p", ns, [{"apiVersion": "v1", "kind": "ConfigMap"}], on(name, "member1", **TOLERANT)))
@@ -97,8 +98,6 @@ def test_a_member_that_hangs_holds_up_no_other_and_catches_up(fleet, ns, third):
     fleet.apply(*templates)
     for template in templates:
         fleet.copy(template, "member1")
-    # Calls to the silent member time out only later, and the first to do so would have been logged.
-    assert not [entry for entry in fleet.stack.logs().splitlines() if f"{name}/c" in entry and "no answer" in entry]
 
     line.cut()
     assert ready_condition(fleet, name, "ClusterNotReachable")["status"] == "False"
