@@ -116,7 +116,10 @@ class ChildSet:
         wanted = Object(manifest, metadata=metadata)
         wanted.pop("status", None)
         if kind.resource == "secrets" and "stringData" in wanted:
-            wanted["data"] = wanted.get("data", {}) | secret_data(**wanted.pop("stringData"))
+            texts = wanted.pop("stringData") or {}
+            if not isinstance(texts, dict) or not all(isinstance(value, str) for value in texts.values()):
+                raise Terminal(f"the stringData of the Secret {wanted.name} must all be text; put its values in quotes")
+            wanted["data"] = wanted.get("data", {}) | secret_data(**texts)
         # The digest shows that a field was dropped. Of a Secret it takes only the key names, as anyone may see it.
         shape = [orjson.loads(cacheable(wanted)), sorted(wanted.get("data") or ())]
         metadata["annotations"][APPLIED] = _digest(orjson.dumps(shape, option=orjson.OPT_SORT_KEYS))
