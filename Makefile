@@ -17,6 +17,13 @@ test-long: $(VENV)/.dev
 test-nodes: $(VENV)/.dev
 	$(BIN)/python -m tests.nodes $(ARGS)
 
+# These two files are not named test_*, so that nothing else collects them.
+test-faults: $(VENV)/.dev
+	$(BIN)/pytest -v -s tests/faults/full_sweep.py $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/pytest -s tests/faults/soak.py $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
