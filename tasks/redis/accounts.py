@@ -18,7 +18,7 @@ MAX_PASSWORD = 1024
 
 _DEFAULT_RULES = ("+@all", "-acl", "+acl|whoami", "-flushall", "-flushdb", "-keys", "~*", "&*")
 _EXPORTER_RULES = (
-    *("+ping", "+info", "+client|setname", "+client|list", "+config|get", "+command|info", "+memory|usage"),
+    *("+ping", "+info", "+client|setname", "+client|list", "+command|info", "+memory|usage"),
     *("+latency|latest", "+latency|histogram", "+slowlog|len", "+slowlog|get", "+cluster|info", "+cluster|slots"),
     *("+cluster|nodes", "+select"),
 )

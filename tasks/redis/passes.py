@@ -38,7 +38,7 @@ def run_pass(cluster: RedisCluster, ctx: Context, steps: Mapping[str, Step], *, 
         try:
             if own := next((need for need in needs if need.actor == ctx.task.name), None):
                 return Outcome(_take_step(scene, steps[own.reason]) or own.message, requeue_after=delay, done=False)
-            return _hand_on(ctx, needs, message, delay)
+            return _hand_on(scene.snapshot, ctx, needs, message, delay)
         finally:
             if _manifest_inputs(scene.cluster) != _manifest_inputs(cluster):
                 ctx.enqueue(ENSURE_RESOURCE)
@@ -58,12 +58,15 @@ def _take_step(scene: Scene, step: Step) -> str | None:
     return done
 
 
-def _hand_on(ctx: Context, needs: Sequence[Need], message: str, delay: float) -> Outcome:
+def _hand_on(s: Snapshot, ctx: Context, needs: Sequence[Need], message: str, delay: float) -> Outcome:
     actors = list(dict.fromkeys(need.actor for need in needs if need.actor))
     for actor in actors:
         ctx.enqueue(actor)
     if all(need.held for need in needs):
         return Outcome(message)
+    if not all(member.running for member in s.members):
+        # The pod's next change wakes InspectCluster anyway.
+        delay = max(delay, 0.5)
     if ctx.task.name != INSPECT:
         ctx.enqueue(INSPECT, after=max(delay, 1) if actors else delay)
         return Outcome(f"nothing for {ctx.task.name} to do now: {message}")
@@ -80,7 +83,8 @@ def _pace(s: Snapshot, message: str) -> float:
     idle = s.since(ready["lastUpdateTime"]) - 1
     if s.cluster.status.migration:
         idle = min(idle, s.since(s.cluster.status.migration.progressed_at))
-    return min(max(idle / 10, _QUICKEST), _SLOWEST)
+    # The servers' own timers run for a few seconds.
+    return min(max(idle / (50 if idle < 3 else 10), _QUICKEST), _SLOWEST)
 
 
 def _manifest_inputs(cluster: RedisCluster) -> object:

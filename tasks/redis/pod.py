@@ -128,6 +128,8 @@ def _exporter(cluster: RedisCluster, exporter: Exporter) -> Json:
         {"name": "REDIS_ADDR", "value": f"{scheme}://localhost:{cluster.spec.port}"},
         {"name": "REDIS_USER", "value": EXPORTER_USER},
         {"name": "REDIS_PASSWORD", "valueFrom": password},
+        # It does without CONFIG, which would show it the replication password.
+        {"name": "REDIS_EXPORTER_CONFIG_COMMAND", "value": "-"},
     ]
     if cluster.spec.tls:
         # The connection never leaves the pod, and the certificate does not name localhost.

@@ -59,7 +59,7 @@ class _Connection(Connection):
 
     def __init__(self, host: str, port: int, login: Login) -> None:
         credentials = {"username": OPERATOR, "password": login.password, "protocol": 2, "driver_info": None}
-        super().__init__(host, port, socket_timeout=DEADLINE, socket_connect_timeout=DEADLINE, **credentials)
+        super().__init__(host, port, socket_timeout=DEADLINE, socket_connect_timeout=DEADLINE, **credentials)  # type: ignore[no-untyped-call]
         self._authorities = login.authorities
 
     def _connect(self) -> socket.socket:

@@ -10,12 +10,13 @@ say() { echo "towline: $*"; }
 # Prints those lines of its input that this server can start with: a stored setting may be another version's.
 acceptable() {
   lines=$(cat)
-  if starts_with "$lines"; then
+  # If even no setting at all fails the trial, it is the trial that is at fault.
+  if starts_with "$lines" || ! starts_with ""; then
     printf '%s\n' "$lines"
     return
   fi
   printf '%s\n' "$lines" | while IFS= read -r line; do
-    if starts_with "$line"; then printf '%s\n' "$line"; else say "starting without $line" >&2; fi
+    if [ "${line%% *}" = appendonly ] || starts_with "$line"; then printf '%s\n' "$line"; else say "starting without $line" >&2; fi
   done
 }
 
@@ -88,19 +89,23 @@ replication_password=$(cat "$SECRET_DIR/replication-password")
 
 # The Redis 8 image ships modules that its own entry point would load.
 modules=$(for module in /usr/local/lib/"$product"/modules/*.so; do [ -x "$module" ] && echo "loadmodule $module"; done)
-{ cat "$CONFIG_DIR/settings.conf"; printf '%s' "${START_SETTINGS:-}"; } | acceptable >"$RUN_DIR/settings.conf"
+stored=$(cat "$CONFIG_DIR/settings.conf") || exit 1
+printf '%s\n' "$stored" "${START_SETTINGS:-}" | acceptable >"$RUN_DIR/settings.conf" || exit 1
 
-own_data=none last_write=0
-if [ "$(setting appendonly)" = yes ]; then
-  # With the log turned on and no log there, a server would ignore its snapshot and start empty.
-  if [ "$EPHEMERAL" = no ] && [ -f dump.rdb ] && [ ! -f appendonlydir/appendonly.aof.manifest ]; then
-    cp dump.rdb appendonly.aof.new && mv appendonly.aof.new appendonly.aof || exit 1
-  elif [ -f appendonlydir/appendonly.aof.manifest ]; then
-    own_data=log last_write=$(date -r "appendonlydir/$(ls -t appendonlydir | head -n 1)" +%s)
-  fi
+# A server loads only the file that `appendonly` names, and the mounted setting can lag behind the live one.
+log="" own_data=none last_write=0
+[ ! -f appendonlydir/appendonly.aof.manifest ] || log=appendonlydir/$(ls -t appendonlydir | head -n 1)
+if [ "$(setting appendonly)" = no ]; then
+  if [ "$EPHEMERAL" = yes ] || { [ -f dump.rdb ] && [ ! "$log" -nt dump.rdb ]; }; then log=""; fi
 fi
-if [ "$own_data" = none ] && [ "$EPHEMERAL" = no ] && [ -f dump.rdb ]; then
+if [ -n "$log" ]; then
+  echo "appendonly yes" >>"$RUN_DIR/settings.conf"
+  own_data=log last_write=$(date -r "$log" +%s)
+elif [ "$EPHEMERAL" = no ] && [ -f dump.rdb ]; then
   own_data=snapshot last_write=$(date -r dump.rdb +%s)
+  if [ "$(setting appendonly)" = yes ]; then
+    cp dump.rdb appendonly.aof.new && mv appendonly.aof.new appendonly.aof || exit 1
+  fi
 fi
 
 # Replicas may log in only if copying this server cannot wipe them. Otherwise the operator decides.

@@ -79,12 +79,20 @@ def test_the_log_is_turned_off_and_on_without_loss(fresh):
     cluster = fresh.create(replicasPerShard=0, config={"appendonly": False}).wait_ready().fill()
     assert cluster.setting("save") == {"60 10000 300 100 600 1"}
     cluster.restart(cluster.primary(0))
-    cluster.edit(config=None).wait_ready().fill()
-    mounted = cluster.container(cluster.primary(1)).mounts["/etc/towline"] / "settings.conf"
-    cluster.wait(lambda: 'appendonly "yes"' in mounted.read_text())
-    cluster.crash(cluster.primary(1))
-    cluster.wait(lambda: cluster.restarts(cluster.primary(1)))
-    cluster.wait_ready().check()
+    assert cluster.edit(config=None).wait_ready().setting("appendonly") == {"yes"}
+    cluster.check()
+
+    # A kubelet may take a minute to update a mounted file, so a server can restart with the setting of before.
+    cluster.edit(config={"appendonly": False}).wait_ready()
+    node = cluster.primary(1)
+    mounted = cluster.container(node).mounts["/etc/towline"] / "settings.conf"
+    cluster.wait(lambda: 'appendonly "no"' in mounted.read_text())
+    cluster.edit(suspend=True).wait_reason("Suspended")
+    cluster.ask(node, "CONFIG", "SET", "appendonly", "yes")
+    cluster.wait(lambda: b"aof_rewrite_in_progress:0" in cluster.ask(node, "INFO", "persistence"))
+    cluster.fill().crash(node)
+    cluster.wait(lambda: cluster.restarts(node))
+    cluster.edit(suspend=False).wait_ready().check()
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,21 @@ def test_the_spec_may_change_again_in_mid_move(cluster):
     cluster.check()
 
 
+def test_a_removed_shards_volumes_bring_no_old_key_back(cluster):
+    cluster.edit(shards=4).wait_ready().edit(shards=3).wait_ready()
+    with cluster.client() as client:
+        client.mset_nonatomic(dict.fromkeys(cluster.written, b"newer"))
+    cluster.written = dict.fromkeys(cluster.written, b"newer")
+    cluster.edit(shards=4).wait_ready().check()
+    cluster.edit(shards=3).wait_ready()
+
+
+@pytest.mark.long
+def test_a_removed_replica_comes_back_from_its_volume(cluster):
+    """The others refuse its ID for a minute after they have forgotten it."""
+    cluster.edit(replicasPerShard=2).wait_ready().fill().edit(replicasPerShard=1).wait_ready().check()
+
+
 def test_a_shard_and_an_update_that_cannot_start_are_taken_back(cluster):
     cluster.edit(shards=4, nodeSelector={"example.com/nowhere": "true"})
     cluster.wait(lambda: "shard-3-0 cannot be scheduled" in cluster.condition()["message"])
