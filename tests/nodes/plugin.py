@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "nodes: it needs real nodes, as does every test in tests/nodes")
-
-
-def pytest_itemcollected(item):
-    if item.path.parent == Path(__file__).parent:
-        item.add_marker("nodes")
+def pytest_collection_modifyitems(config, items):
+    """The other tests may count on what only a process node does."""
+    unfit = [
+        each for each in items if each.path.parent != Path(__file__).parent and not each.get_closest_marker("portable")
+    ]
+    items[:] = [each for each in items if each not in unfit]
+    config.hook.pytest_deselected(items=unfit)
 
 
 @pytest.hookimpl(wrapper=True)

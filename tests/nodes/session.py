@@ -22,7 +22,7 @@ API_FLAGS = (
 PYTEST = (
     *("-p", "tests.nodes.plugin"),
     *("-o", "testpaths=tests/nodes tests/tasks/redis"),
-    *("-m", "(nodes or portable) and not long"),
+    *("-m", "not long"),
 )
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import signal
 import urllib.error
 import urllib.request
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from tests.deploy.chart import CHART, helm, render
+from tests.deploy.tools import CHECKOUT
 from tests.nodes.engine import IMAGE
 from tests.nodes.machine import GATEWAY
 from tests.tasks.redis.driver import Driver
@@ -30,7 +32,7 @@ from towline import (
 from towline.lab import Cluster, Process, binary, free_port
 from towline.lab.credentials import write_certificates
 from towline.lab.processes import accepts
-from towline.testing import wait_until
+from towline.testing import run_towline, wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -203,6 +205,28 @@ def test_it_works_with_a_broker_outside(hub, release, cache, tmp_path, request, 
     (flower,) = release.pods("flower")
     login = release.secret("flower", "login")
     wait_until(lambda: "InspectCluster" in fetch(flower["status"]["podIP"], 5555, "/api/tasks", login))
+
+
+@pytest.mark.long
+def test_a_users_own_module_runs_from_a_derived_image_under_its_generated_rbac(lab, hub, engine, namespace, tmp_path):
+    module = shutil.copy(CHECKOUT / "examples/widget.py", tmp_path)
+    (tmp_path / "Dockerfile").write_text(f"FROM {IMAGE}\nCOPY widget.py /app/\n")
+    engine.docker("build", "--tag=widgets", tmp_path)
+    engine.push("widgets", "lab.invalid/widgets:0.1.0")
+    printed = run_towline("rbac", "--prefix=own", "-n", namespace, env={"TOWLINE_INCLUDE": module}).stdout
+    lab.hub.kubectl("apply", "-f-", stdin=printed)
+    values = {
+        "image": {"repository": "lab.invalid/widgets"},
+        "include": ["widget"],
+        "rbac": {"create": False},
+        "flower": {"enabled": False},
+        "watcher": {"replicas": 1},
+        "worker": {"replicas": 1},
+    }
+    helm("install", "own", CHART, "--namespace", namespace, "--kubeconfig", lab.hub.kubeconfig, values=values)
+    kind = hub.resolve("example.towline.dev/v1", "Widget")
+    widget = hub.create(kind("blue", namespace, spec={}))
+    wait_until(lambda: condition_is_true(hub.get(kind, widget.key), "Ready"), timeout=240)
 
 
 def test_uninstalling_stops_every_pod_and_leaves_the_data(hub, release, cache):

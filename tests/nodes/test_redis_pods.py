@@ -61,6 +61,7 @@ def test_an_evicted_primary_hands_over_by_itself_and_its_replica_is_not_evicted_
     cluster.check()
 
 
+@pytest.mark.long
 def test_a_drained_node_loses_no_write(lab, cluster):
     host = cluster.primary(0)["host"]
     with cluster.writing():
@@ -77,9 +78,16 @@ def test_a_drained_node_loses_no_write(lab, cluster):
 def test_a_node_that_loses_power_is_failed_over_and_its_pods_rejoin_when_it_boots(lab, hub, module_namespace, stack):
     cluster = Driver(lab, hub, module_namespace, "spread")
     cluster.create(placement="RequiredInShard", config={"cluster-node-timeout": 3000}).wait_ready().fill()
-    hosts = [node["host"] for node in cluster.nodes(role="primary")]
-    host = min(hosts, key=hosts.count)
-    assert hosts.count(host) == 1, "The primaries share a host, so no majority would be left."
+
+    def host_of_one_primary():
+        hosts = [node["host"] for node in cluster.nodes(role="primary")]
+        return next((host for host in hosts if hosts.count(host) == 1), None)
+
+    # The other primaries must be a majority.
+    if not host_of_one_primary():
+        cluster.ask(cluster.replica(0), "CLUSTER", "FAILOVER")
+    host = cluster.wait(host_of_one_primary)
+    cluster.wait_ready()
     lost, uids = {node["id"] for node in cluster.nodes() if node["host"] == host}, cluster.uids()
 
     lab.hub.kill_node(host, report=False)
