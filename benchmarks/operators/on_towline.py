@@ -12,6 +12,7 @@ _plain = sync_widget.handler
 def _loaded(widget: Widget, ctx: Context) -> Outcome | str | None:
     compute()
     time.sleep(BLOCK_SECONDS)
+    print("handled", flush=True)
     return _plain(widget, ctx)
 
 

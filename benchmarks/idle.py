@@ -1,0 +1,41 @@
+"""What a stack with every family costs while nothing changes, and how quickly commands answer."""
+
+import statistics
+import time
+from collections.abc import Iterator
+
+from benchmarks.figures import Figure, cpu_seconds, main, resident_mib
+from towline.lab import Lab
+from towline.testing import Stack
+from towline.workers.loading import available_families
+
+SECONDS = 20
+COMMANDS = ("--help", "tasks", "status", "install", "install --print", "explain namespace default", "dependants")
+
+
+def run(lab: Lab) -> Iterator[Figure]:
+    with Stack(lab, families=available_families(), worker_args=["--concurrency=12"]) as stack:
+        time.sleep(5)
+        pids = [process.pid for process in stack.processes]
+        cpu, writes = cpu_seconds(pids), len(stack.user.writes())
+        time.sleep(SECONDS)
+        share, writes = (cpu_seconds(pids) - cpu) / SECONDS * 100, len(stack.user.writes()) - writes
+        memory = max(map(resident_mib, pids))
+        yield Figure(
+            "Idle with every family: watcher, worker and beat", share, "% of a core", target="3%", met=share < 3
+        )
+        yield Figure("The same, writes other than Leases", writes, "", target="none", met=not writes)
+        yield Figure("The same, largest process", memory, "MiB", target="100 MiB", met=memory < 100)
+        for command in COMMANDS:
+            times = []
+            for _ in range(5):
+                began = time.perf_counter()
+                stack.towline(*command.split())
+                times.append((time.perf_counter() - began) * 1000)
+            median = statistics.median(times)
+            goal = {"target": "300 ms", "met": median <= 300} if command == "--help" else {}
+            yield Figure(f"`towline {command}`", median, "ms", **goal)
+
+
+if __name__ == "__main__":
+    main(run)
