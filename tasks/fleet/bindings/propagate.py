@@ -243,8 +243,10 @@ class Pass:
             return with_decision(binding, decision), decision
 
         placed, decision = decide(members)
-        # Dropping a cluster deletes its copy, which the cache alone may not decide.
-        if spec.assigned.keys() - {cluster["name"] for cluster in placed["spec"].get("clusters") or ()}:
+        # Dropping a cluster deletes its copy, which the cache alone may not decide. A fresh run happens once, and
+        # often right after a taint was removed.
+        dropped = spec.assigned.keys() - {cluster["name"] for cluster in placed["spec"].get("clusters") or ()}
+        if dropped or (decision and decision.fresh):
             return decide(all_members(self.ctx, live=True))
         return placed, decision
 
