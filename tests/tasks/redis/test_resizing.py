@@ -49,7 +49,8 @@ def test_a_removed_shards_volumes_bring_no_old_key_back(cluster):
 @pytest.mark.long
 def test_a_removed_replica_comes_back_from_its_volume(cluster):
     """The others refuse its ID for a minute after they have forgotten it."""
-    cluster.edit(replicasPerShard=2).wait_ready().fill().edit(replicasPerShard=1).wait_ready().check()
+    for _ in range(2):
+        cluster.edit(replicasPerShard=2).wait_ready().fill().edit(replicasPerShard=1).wait_ready().check()
 
 
 def test_a_shard_and_an_update_that_cannot_start_are_taken_back(cluster):
