@@ -35,36 +35,51 @@ EDITS = 100
 _WRITES = re.compile(r'^apiserver_request_total\{.*resource="(\w+)".*subresource="(\w*)",verb="(\w+)".*\} (\d+)', re.M)
 
 
-def run(lab: Lab) -> list[Figure]:
-    figures = []
+def run(lab: Lab) -> Iterator[Figure]:
     for kind in (Deployment, ConfigMap):
         result = medians([measure(lab, kind) for _ in range(RUNS)])
         rate, writes, edit = result["rate"], result["writes"], result["edit"]
-        peer = {"rate": 12, "writes": 22, "edit": 39, "cpu": 42} if kind == Deployment else {}
+        peer = {"rate": 12, "writes": 22, "edit": 39, "cpu": 42, "settled": 44} if kind == Deployment else {}
         work = f"Fleet, {OBJECTS} {kind.kind}s to two members"
-        figures += [
+        yield from [
             Figure(work, rate, "objects/s", peer.get("rate"), "Karmada", "at least 36", rate >= 36),
             Figure(
                 f"{work}: hub writes", writes, "per object", peer.get("writes"), "Karmada", "at most 9", writes <= 9
             ),
             Figure(f"{work}: our CPU, with status and Events", result["cpu"], "ms each", peer.get("cpu"), "Karmada"),
-            Figure(f"{work}: until every status is back", result["settled"], "s"),
+            Figure(
+                f"{work}: until every status is back",
+                result["settled"],
+                "s",
+                peer.get("settled"),
+                "Karmada",
+                "at most 22",
+                result["settled"] <= 22,
+            ),
             Figure(f"{work}: one edit, p50", edit, "ms", peer.get("edit"), "Karmada", "at most 20", edit <= 20),
         ]
-    return figures
 
 
-def measure(lab: Lab, kind: Kind) -> dict[str, float]:
+def measure(lab: Lab, kind: Kind, objects: int = OBJECTS, member_count: int = 2) -> dict[str, float]:
     with ExitStack() as cleanup:
         clusters = [lab.add_cluster(controllers="hub", families=["fleet"])]
-        clusters += [lab.add_cluster(controllers="none") for _ in range(2)]
+        clusters += [lab.add_cluster(controllers="none") for _ in range(member_count)]
         for cluster in clusters:
             cleanup.callback(lab.remove_cluster, cluster)
         hub, *members = (connect(cluster.kubeconfig) for cluster in clusters)
         hub.create(Namespace("bench"))
-        for number in range(OBJECTS):
+        for number in range(objects):
             hub.create(_template(kind, f"app-{number}"))
-        stack = cleanup.enter_context(Stack(lab, families=["fleet"], cluster=clusters[0], audit=False, install=False))
+        stack = cleanup.enter_context(
+            Stack(
+                lab,
+                families=["fleet"],
+                cluster=clusters[0],
+                audit=False,
+                install=False,
+                worker_args=(),
+            )
+        )
         for number, cluster in enumerate(clusters[1:], 1):
             name = f"member{number}"
             login = secret_data(token=cluster.token, caBundle=cluster.ca_file.read_text())
@@ -83,7 +98,7 @@ def measure(lab: Lab, kind: Kind) -> dict[str, float]:
             "labelSelector": {"matchLabels": {"in": "bench"}},
         }
         hub.create(PropagationPolicy.KIND("all", "bench", spec={"resourceSelectors": [selector]}))
-        while any(_count(member, kind) < OBJECTS for member in members):
+        while any(_count(member, kind) < objects for member in members):
             _pause(0.1, began)
         delivered = time.monotonic() - began
         settled = _wait_for_quiet(hub) - began
@@ -91,10 +106,10 @@ def measure(lab: Lab, kind: Kind) -> dict[str, float]:
             raise RuntimeError("the hub went quiet before every binding was fully applied")
         made = _writes(hub) - writes
         return {
-            "rate": OBJECTS / delivered,
+            "rate": objects / delivered,
             "settled": settled,
-            "writes": sum(count for (resource, _, _), count in made.items() if resource != "events") / OBJECTS,
-            "cpu": (cpu_seconds(ours) - cpu) * 1000 / OBJECTS,
+            "writes": sum(count for (resource, _, _), count in made.items() if resource != "events") / objects,
+            "cpu": (cpu_seconds(ours) - cpu) * 1000 / objects,
             "edit": percentile(_edit_times(hub, members, kind), 0.5),
         }
 

@@ -40,7 +40,7 @@ def run(lab: Lab) -> list[Figure]:
     with ExitStack() as cleanup:
         home = lab.add_cluster(controllers="hub", families=["fleet"])
         cleanup.callback(lab.remove_cluster, home)
-        stack = cleanup.enter_context(Stack(lab, families=["fleet"], cluster=home, install=False))
+        stack = cleanup.enter_context(Stack(lab, families=["fleet"], cluster=home, install=False, worker_args=()))
         hub = connect(home.kubeconfig)
 
         def join(number: int) -> Client:

@@ -14,7 +14,7 @@ COMMANDS = ("--help", "tasks", "status", "install", "install --print", "explain 
 
 
 def run(lab: Lab) -> Iterator[Figure]:
-    with Stack(lab, families=available_families(), worker_args=["--concurrency=12"]) as stack:
+    with Stack(lab, families=available_families(), worker_args=()) as stack:
         time.sleep(5)
         pids = [process.pid for process in stack.processes]
         cpu, writes = cpu_seconds(pids), len(stack.user.writes())

@@ -83,7 +83,7 @@ def run(lab: Lab) -> Iterator[Figure]:
         jobs = _new_jobs(hub, hub.create(Namespace(HOME)).resource_version)
         with ThreadPoolExecutor(4) as pool:
             nodes = list(pool.map(lambda number: hub.create(_node(number)), range(NODES)))
-        with Stack(lab, families=["plans"], cluster=cluster, install=False) as stack:
+        with Stack(lab, families=["plans"], cluster=cluster, install=False, worker_args=()) as stack:
             spec = {"version": "v2", "concurrency": 1, "nodeSelector": {}, "cordon": True, "upgrade": {"image": "os"}}
             hub.create(Plan.KIND("os", HOME, spec=spec))
             job, times = next(jobs), []

@@ -80,7 +80,9 @@ def seconds_until_ready(hub: Client, count: int, work: Callable[[int], object]) 
 
 def with_towline(lab: Lab, rig: Rig) -> dict[str, float]:
     hub = rig.hub
-    with Stack(lab, cluster=rig.cluster, families=["workspaces"], workers=2, audit=False, install=False) as stack:
+    with Stack(
+        lab, cluster=rig.cluster, families=["workspaces"], workers=2, audit=False, install=False, worker_args=()
+    ) as stack:
         hub.create(TYPE)
         for shard in rig.shards:
             hub.create(Secret(shard.name, "default", stringData={"kubeconfig": shard.kubeconfig.read_text()}))

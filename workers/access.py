@@ -4,8 +4,9 @@ import os
 import tempfile
 import threading
 from base64 import b64decode
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ from towline.workers.objects import Json
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 _FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_INLINE = ("certificate-authority-data", "client-certificate-data", "client-key-data")
 _PROGRAMS = ("exec", "auth-provider")
+_NEEDS_LOADER = {*_PROGRAMS, "password"}
 _PLUGIN_SECONDS = 30
 
 
@@ -109,70 +110,80 @@ def _select(config: Json, source: str, context: str | None) -> Access:
 
     context = context or config["current-context"]
     chosen = entry("contexts", context)
-    if not entry("clusters", chosen.get("cluster")).get("server"):
+    cluster = entry("clusters", chosen.get("cluster"))
+    if not cluster.get("server"):
         raise Failure(f"{source}: the cluster {chosen['cluster']!r} has no server")
     user = entry("users", chosen["user"]) if chosen.get("user") else {}
-    outcome: Future[Access] = Future()
-
-    def load() -> None:
-        try:
-            outcome.set_result(
-                _load(config, context, entry("clusters", chosen["cluster"]), user, chosen.get("namespace", "default"))
-            )
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # On its own thread, because the official client waits for ever on a credential plugin that hangs.
-    threading.Thread(target=load, daemon=True).start()
     try:
-        return outcome.result(_PLUGIN_SECONDS)
-    except TimeoutError:
-        raise Failure(f"{source}: its credential plugin gave no answer in {_PLUGIN_SECONDS} s") from None
+        access = _as_written(cluster, user, chosen.get("namespace", "default"))
+        if not user.keys() & _NEEDS_LOADER:
+            return access
+        return replace(access, **_within_deadline(lambda: _obtained(config, context, user, access)))
     except Exception as error:
         raise Failure(f"{source}: cannot load the credentials of context {context!r}: {error}") from None
 
 
-def _load(config: Json, context: str, cluster: Json, user: Json, namespace: str) -> Access:
+def _as_written(cluster: Json, user: Json, namespace: str) -> Access:
+    def pem(holder: Json, name: str) -> bytes:
+        if data := holder.get(f"{name}-data"):
+            return b64decode(data)
+        return read_file(Path(holder[name])) if name in holder else b""
+
+    headers = [("Impersonate-User", user["as"])] if "as" in user else []
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups", ())]
+    return Access(
+        server=cluster["server"],
+        token=read_file(Path(user["tokenFile"])).decode("utf-8-sig") if "tokenFile" in user else user.get("token", ""),
+        ca=pem(cluster, "certificate-authority"),
+        certificate=pem(user, "client-certificate"),
+        key=pem(user, "client-key"),
+        insecure=cluster.get("insecure-skip-tls-verify") is True,
+        server_name=cluster.get("tls-server-name", ""),
+        proxy=cluster.get("proxy-url", ""),
+        headers=tuple(headers),
+        namespace=namespace,
+    )
+
+
+def _within_deadline(obtain: Callable[[], Json]) -> Json:
+    """On its own thread, because the official client waits for ever on a credential plugin that hangs."""
+    outcome: Future[Json] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(obtain())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return outcome.result(_PLUGIN_SECONDS)
+    except TimeoutError:
+        raise Failure(f"its plugin gave no answer in {_PLUGIN_SECONDS} s") from None
+
+
+def _obtained(config: Json, context: str, user: Json, access: Access) -> Json:
+    """Credentials that take work to get are the official client's job. Its import costs 15 MiB, so only they pay it."""
     from kubernetes.config.kube_config import KubeConfigLoader
 
-    # The loader would put these in files that all threads share, and that one may read while another writes them.
-    inline = [(cluster | user).get(name) for name in _INLINE]
-    if not user.get("exec", {}).get("provideClusterInfo"):
-        for section in ("clusters", "users"):
-            for each in config[section]:
-                for name in _INLINE:
-                    each[_SECTIONS[section]].pop(name, None)
-    # A plugin's keys still go to files, which must not outlive this call.
+    # The loader writes keys to files, which must not outlive this call.
     with tempfile.TemporaryDirectory() as folder:
         loader = KubeConfigLoader(config, context, temp_file_path=folder)
         loader.load_and_set(_Unused())
         found = vars(loader)
-        ca, certificate, key = (
-            b64decode(data) if data else Path(found[name]).read_bytes() if found.get(name) else b""
-            for data, name in zip(inline, ("ssl_ca_cert", "cert_file", "key_file"), strict=True)
-        )
+        files = {part: found.get(name) for part, name in (("certificate", "cert_file"), ("key", "key_file"))}
+        obtained: Json = {part: Path(file).read_bytes() for part, file in files.items() if file}
     scheme, _, credential = found.get("token", "").partition(" ")
-    if "exec" in user and not (credential or certificate):
-        raise Failure(f"the plugin {user['exec'].get('command')} gave no credential")
-    headers = [("Authorization", found["token"])] if scheme == "Basic" else []
-    headers += [("Impersonate-User", user["as"])] if "as" in user else []
-    headers += [("Impersonate-Group", group) for group in user.get("as-groups", ())]
-    lifetime = 60.0
+    if not (credential or obtained):
+        raise Failure("its plugin gave no credential")
+    if scheme == "Basic":
+        obtained["headers"] = (*access.headers, ("Authorization", found["token"]))
+    else:
+        obtained["token"] = credential
     if "exec" in user:
-        lifetime = max((found["expiry"] - now()).total_seconds() - 10, 1) if found.get("expiry") else float("inf")
-    return Access(
-        server=found["host"],
-        token=credential if scheme == "Bearer" else "",
-        ca=ca,
-        certificate=certificate,
-        key=key,
-        insecure=not found.get("verify_ssl", True),
-        server_name=found.get("tls_server_name", ""),
-        proxy=found.get("proxy", ""),
-        headers=tuple(headers),
-        namespace=namespace,
-        lifetime=lifetime,
-    )
+        expiry = found.get("expiry")
+        obtained["lifetime"] = max((expiry - now()).total_seconds() - 10, 1) if expiry else float("inf")
+    return obtained
 
 
 class _Unused:

@@ -27,7 +27,7 @@ _REMEMBERED = 4096
 _BURST, _REFILL_SECONDS = 25, 300
 _SIMILAR, _SIMILAR_SECONDS = 10, 600
 _TRIES = 12
-_YIELD_SECONDS = 10
+_YIELD_SECONDS, _FOLLOW_ON_SECONDS = 10, 0.05
 
 T = TypeVar("T")
 
@@ -113,9 +113,9 @@ class Backlog:
             self.dropped += 1
             tally.count("dropped")
 
-    def can_wait(self, now: float) -> bool:
+    def can_wait(self, seconds: float) -> bool:
         roomy = not self._warnings and len(self) < self._limit / 2
-        return roomy and now - self._normal[0].recorded < _YIELD_SECONDS
+        return roomy and monotonic() - self._normal[0].recorded < seconds
 
     def take(self) -> Event:
         return (self._warnings or self._normal).popleft()
@@ -151,9 +151,9 @@ class Recorder:
                 if not self.backlog:
                     self._changed.notify_all()
                     self._changed.wait_for(self.backlog.__len__)
-                # Under a backlog the API server's time goes to the work first, and to reporting it afterwards.
-                while self._busy() and self.backlog.can_wait(monotonic()):
-                    self._changed.wait(0.1)
+                # The API server's time goes first to a backlog, and to the tasks that follow on from this one.
+                while self.backlog.can_wait(_YIELD_SECONDS if self._busy() else _FOLLOW_ON_SECONDS):
+                    self._changed.wait(_FOLLOW_ON_SECONDS)
                 event, self._sending = self.backlog.take(), True
             if decision := self._correlator.observe(event, monotonic()):
                 self._deliver(event, *decision)

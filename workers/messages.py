@@ -9,6 +9,9 @@ from towline.workers.logs import log
 
 def _tolerant(base: Any) -> Any:
     class Channel(base.Channel):  # type: ignore[misc]
+        # The queue sends again what a worker did not finish, so kombu need not put it back, or dump it to a file.
+        do_restore = False
+
         def _brpop_read(self, **options: Any) -> Any:
             try:
                 return super()._brpop_read(**options)

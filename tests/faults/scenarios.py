@@ -62,7 +62,8 @@ def redis_state(cluster):
             kind.kind: {name: [each.deleting, sorted(each.annotations)] for name, each in cluster.objects(kind).items()}
             for kind in _REDIS_KINDS
         },
-        "conditions": conditions(found),
+        # Only a cluster that has had a failure has this condition at all.
+        "conditions": {"Failing": ["False", "Recovered"]} | conditions(found),
         "status": {field: found["status"].get(field) for field in ("shards", "migration", "losses", "readyShards")},
         "servers": sorted(servers, key=lambda server: server["place"]),
         "lost keys": cluster.missing() if cluster.written else [],

@@ -1,12 +1,17 @@
 """Stale leaders, repeated messages, a full or failed-over broker, and an API server that turns requests away."""
 
+import base64
 import contextlib
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import redis
 
 from tests.workers.rig import overlaps
-from towline import ConfigMap, Kind, dig
+from towline import ApiError, ConfigMap, Kind
 from towline.lab import Process, binary, free_port
 from towline.lab.processes import accepts
 from towline.testing import wait_until
@@ -106,46 +111,57 @@ def test_a_broker_that_sentinel_fails_over_is_followed(start_rig, tmp_path):
         assert len(rig.json("status")["workers"]) == 1
 
 
-def test_an_api_server_that_answers_429_or_500_is_outlasted(start_rig, namespace, hub):
-    rig = start_rig()
-    rig.create("pressed", children={"kid": {"v": "0"}})
-    rig.ready("pressed")
-    flows = "flowcontrol.apiserver.k8s.io/v1"
-    limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
-    rule = {
-        "subjects": [{"kind": "User", "user": {"name": rig.stack.user.name}}],
-        "resourceRules": [{"verbs": ["patch"], "apiGroups": [""], "resources": ["configmaps"], "namespaces": ["*"]}],
-    }
-    throttle = [
-        Kind(flows, "PriorityLevelConfiguration", "", False)(namespace, spec={"type": "Limited", "limited": limited}),
-        Kind(flows, "FlowSchema", "", False)(
-            namespace,
-            spec={"priorityLevelConfiguration": {"name": namespace}, "matchingPrecedence": 2, "rules": [rule]},
-        ),
-    ]
-    hook = {
-        "name": "down.towline.dev",
-        "clientConfig": {"url": f"https://127.0.0.1:{free_port()}/"},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "rules": [{"operations": ["UPDATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    broken = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", False)(
-        namespace, webhooks=[hook]
-    )
-    edits = iter(range(1, 10_000))
-    for code, manifests in ((429, throttle), (500, [broken])):
-        made = [hub.create(manifest) for manifest in manifests]
+@contextlib.contextmanager
+def refusing_webhook(cluster, codes):
+    """An admission webhook's URL. It has the API server answer with each code in turn, and then lets writes pass."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            code = codes.pop(0) if codes else 200
+            status = {"code": code, "message": "not now", "details": {"retryAfterSeconds": int(code == 429)}}
+            answer = {"uid": review.pop("request")["uid"], "allowed": code == 200, "status": status}
+            body = json.dumps(review | {"response": answer}).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(cluster.folder / "tls.crt", cluster.folder / "tls.key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def test_an_api_server_that_answers_429_or_500_is_outlasted(lab, start_rig, namespace, hub):
+    codes = [403]
+    with refusing_webhook(lab.hub, codes) as url:
+        hook = {
+            "name": "busy.towline.dev",
+            "clientConfig": {"url": url, "caBundle": base64.b64encode(lab.hub.ca_file.read_bytes()).decode()},
+            "objectSelector": {"matchExpressions": [{"key": "towline.dev/set", "operator": "Exists"}]},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "rules": [
+                {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
+            ],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        hooks = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", False)
+        made = hub.create(hooks(namespace, webhooks=[hook]))
         try:
-
-            def refused(code=code):
-                rig.edit("pressed", children={"kid": {"v": str(next(edits))}})
-                return sum(write.code == code for write in rig.stack.user.writes()) >= 2
-
-            wait_until(refused)
+            rig = start_rig()
+            canary = ConfigMap("", namespace, metadata={"generateName": "canary-", "labels": {"towline.dev/set": "x"}})
+            wait_until(lambda: not codes or not hub.create(canary), "the webhook to count", ignore=(ApiError,))
+            codes += [429, 429, 500, 500]
+            rig.create("pressed", children={"kid": {"a": "b"}})
+            rig.ready("pressed")
         finally:
-            for each in made:
-                hub.delete(each, guard=False)
-        rig.ready("pressed")
-        assert dig(rig.get("kid", ConfigMap), "data") == rig.get("pressed")["spec"]["children"]["kid"]
+            hub.delete(made, guard=False)
+    assert [write.code for write in rig.stack.user.writes() if write.name == "kid"] == [429, 429, 500, 500, 201]
+    # Being told to come back later is no failure, so only the two 500s cost a run.
+    assert len(rig.runs("pressed")) == 3

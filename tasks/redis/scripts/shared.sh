@@ -27,5 +27,5 @@ field() {
 }
 
 certificate_sum() {
-  cat "$SECRET_DIR/tls.crt" "$SECRET_DIR/tls.key" "$SECRET_DIR/ca.crt" | cksum
+  cat "$SECRET_DIR/tls.crt" "$SECRET_DIR/tls.key" "$SECRET_DIR/ca.crt" | sha256sum
 }

@@ -15,6 +15,7 @@ from towline.tasks.redis.status import Failover, ShardPlan
 
 PRIMARY, REPLICA = frozenset({"master"}), frozenset({"slave"})
 MIB = 2**20
+NOW = now()
 
 
 class World:
@@ -73,11 +74,11 @@ class World:
             else pod
             for name, pod in self.pods.items()
         ]
-        return Snapshot(self.cluster, tuple(members), now())
+        return Snapshot(self.cluster, tuple(members), NOW)
 
 
 def failover(primary_id, seconds_ago):
-    return Failover(primary_id=primary_id, at=timestamp(now() - timedelta(seconds=seconds_ago)))
+    return Failover(primary_id=primary_id, at=timestamp(NOW - timedelta(seconds=seconds_ago)))
 
 
 def test_a_healthy_cluster_needs_nothing():
