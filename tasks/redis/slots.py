@@ -66,6 +66,12 @@ class Slots:
     def highest(self, count: int) -> "Slots":
         return self - self.lowest(len(self) - count)
 
+    def bar(self, width: int = 32) -> str:
+        """A picture of where these lie among all slots: a cell is full, partly held, or empty."""
+        size = COUNT // width
+        held = (len(self & Slots.span(start, start + size - 1)) for start in range(0, COUNT, size))
+        return "".join("#" if count == size else "+" if count else "." for count in held)
+
     def brief(self) -> str:
         """For a message, which a fragmented set would flood."""
         parts = str(self).split(",")

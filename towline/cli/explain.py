@@ -121,6 +121,9 @@ def _now(report: Json) -> Iterator[str]:
         yield "no watcher is leading, so changes go unnoticed"
     if not report["workers"]:
         yield "no worker is running"
+    for each in report["conditions"]:
+        if each.get("type") == "Ready" and each.get("status") != "True":
+            yield f"it is not Ready: {each.get('message') or each.get('reason')}"
     if report["deletionWaitsFor"]:
         yield f"its deletion waits for the finalizers {', '.join(report['deletionWaitsFor'])}"
     for task in report["tasks"]:

@@ -44,8 +44,10 @@ def inspect_cluster(cluster: RedisCluster, ctx: Context) -> Outcome:
 @explains(RedisCluster)
 def explain_cluster(found: Object, client: Client) -> Iterator[str]:
     status = RedisCluster.parse(found).status
-    for node in status.nodes:
-        slots = f" of slots {Slots.parse(node.slots).brief()}" if node.slots else ""
-        yield f"{node.pod}: {node.role or 'no answer'}{slots}"
+    for shard in sorted({node.shard for node in status.nodes}):
+        nodes = sorted((node for node in status.nodes if node.shard == shard), key=lambda node: not node.slots)
+        served = Slots.union(Slots.parse(node.slots) for node in nodes if node.slots)
+        roles = ", ".join(f"{node.pod} {node.role or 'no answer'}" for node in nodes)
+        yield f"shard {shard:<3} [{served.bar()}] {served.brief() or 'no slots'}: {roles}"
     for move in status.migration.moves if status.migration else ():
         yield f"slots {Slots.parse(move.slots).brief()} are to move from shard {move.source} to {move.destination}"

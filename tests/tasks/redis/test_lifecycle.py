@@ -42,7 +42,10 @@ def test_every_actor_can_be_run_by_hand_and_writes_nothing_when_all_is_well(clus
     cluster.ask(cluster.primary(0), "CONFIG", "SET", "appendfsync", "no")
     stack.towline("enqueue", "UpdateConfig", cluster.key, "--wait")
     assert cluster.setting("appendfsync") == {"everysec"}
-    assert "primary of slots 0-5461" in stack.towline("explain", "RedisCluster", cluster.key).stdout
+    assert (
+        "shard 0   [##########+.....................] 0-5461: "
+        in stack.towline("explain", "RedisCluster", cluster.key).stdout
+    )
 
 
 def test_a_crashed_primary_is_replaced_by_its_replica(cluster):
