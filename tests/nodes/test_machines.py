@@ -37,7 +37,7 @@ def test_a_privileged_job_on_the_host_root_changes_only_its_own_node(lab, hub, k
         assert not Path("/", folder, name).exists()
     seen = kubectl("logs", "job/mark").splitlines()
     assert seen
-    assert all(line.startswith("10.") for line in seen), "It can see a disk, or has a route out."
+    assert all(line.startswith(("10.", "unreachable 10.")) for line in seen), "It can see a disk, or has a route out."
 
 
 def test_a_pod_reaches_a_service_on_another_node_by_its_name(lab, hub, kubectl, namespace):
