@@ -44,10 +44,10 @@ def play(actions, moves):
 
 
 def leftovers(stack):
-    """Keys that expire are no leak. Nor are the messages that a killed worker held, which Celery returns in time."""
+    """Keys that expire are no leak."""
     with stack.broker.client() as broker:
         entries = [(key, entry) for key, entry in broker_entries(broker) if "soak-" in key + entry]
-        return [f"{key}: {entry[:150]}" for key, entry in entries if broker.ttl(key) == -1 and key != "unacked"]
+        return [f"{key}: {entry[:150]}" for key, entry in entries if broker.ttl(key) == -1]
 
 
 @pytest.mark.timeout(SECONDS + 1800)

@@ -310,7 +310,7 @@ def test_a_job_can_drain_its_own_node(lab, kubectl, namespace, add_node):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("package", [name for name in PACKAGES if name != "kubernetes"])
+@pytest.mark.parametrize("package", [name for name in PACKAGES if name.startswith(("redis-", "valkey-"))])
 def test_each_server_image_runs_that_version(pods, package):
     server, version = package.split("-")
     image = {"redis": "redis", "valkey": "valkey/valkey"}[server]
