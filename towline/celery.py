@@ -1,19 +1,16 @@
 """The app that `celery -A towline` finds, with the tasks that the settings name."""
 
-import gc
 import sys
 
 from towline.workers.celery_app import celery_app
+from towline.workers.garbage import exempt_loaded
 from towline.workers.loading import load
 from towline.workers.worker import register
 
 load()
 app = celery_app()
 register(app)
-
-# Decoded JSON has no cycles, and by default the collector would spend longer on it than the decoder.
-gc.freeze()
-gc.set_threshold(20_000)
+exempt_loaded()
 
 # Celery's own command line has imported Flower by now. `towline worker` spares itself that memory.
 if "flower.options" in sys.modules:

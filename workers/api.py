@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -33,6 +34,11 @@ Query = Mapping[str, str | int]
 class Page:
     objects: list[Object]
     resource_version: str
+
+
+@lru_cache(64)
+def _encoded(*query: tuple[str, str | int]) -> str:
+    return urlencode(query)
 
 
 def _counted(connection: Connection, method: str, *request: Any) -> Response:
@@ -86,7 +92,7 @@ class Api:
         before: Callable[[], None] | None = None,
     ) -> bytes:
         """The reply's body. `before` runs ahead of each attempt, and may forbid it by raising."""
-        target = f"{path}?{urlencode(query)}" if query else path
+        target = f"{path}?{_encoded(*query.items())}" if query else path
         seconds = timeout or settings().request_timeout
         deadline = time.monotonic() + seconds
         for _ in range(_RESENDS):
@@ -142,7 +148,8 @@ class Api:
         """
         options = {"watch": 1, "resourceVersion": since, "allowWatchBookmarks": "true"}
         target = f"{kind.path(namespace)}?{urlencode({**query, **options, 'timeoutSeconds': random.randint(300, 600)})}"
-        chunks, rest = Connection(self.access()).stream(target, settings().watch_silence), b""
+        # It takes over the connection of the list before it, or a watcher would keep two for each watch.
+        chunks, rest = self._connection(self.access()).stream(target, settings().watch_silence), b""
         while True:
             try:
                 *lines, rest = (rest + next(chunks)).split(b"\n")

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
@@ -23,13 +23,11 @@ SOCKET_OPTIONS: Json = {"socket_timeout": 10, "socket_connect_timeout": 5, "sock
 
 _SCRIPT = "\n".join(
     files("towline.workers").joinpath(f"lua/{part}.lua").read_text()
-    for part in ("queue", "dependants", "cache", "main")
+    for part in ("messages", "queue", "dependants", "cache", "main")
 )
 _DIGEST = sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
 Step = tuple[str, Json, Sequence[bytes]]
-Publish = Callable[[str, str, list[str]], None]
-"""Sends one Celery message, given its id, line and keys."""
 
 
 def broker_address() -> str:
@@ -61,10 +59,9 @@ def _open() -> redis.Redis:
 
 
 class Broker:
-    def __init__(self, publish: Publish) -> None:
+    def __init__(self) -> None:
         self.redis: Any = _open()
         self.alarm = Alarm()
-        self._publish = publish
         self._idle: list[Any] = []
 
     def command(self, *words: Any) -> Any:
@@ -88,44 +85,20 @@ class Broker:
         return reply
 
     def run(self, operation: str, arguments: Json, *blobs: bytes) -> Any:
-        """Runs an operation of the script, and publishes the messages that it made."""
-        return self.run_all([(operation, arguments, blobs)])
+        """Runs an operation of the script."""
+        return self.run_all([(operation, arguments, blobs)])[0]
 
     def run_all(self, steps: Sequence[Step]) -> Any:
-        """Several operations in one round trip, with the last one's result."""
+        """Several operations in one round trip, with the result of each."""
         plan = orjson.dumps([(operation, arguments, len(blobs)) for operation, arguments, blobs in steps])
         words = (0, os.urandom(14).hex(), plan, *(blob for _, _, blobs in steps for blob in blobs))
         try:
-            result, messages, due = self.command("EVALSHA", _DIGEST, *words)
+            results, due = self.command("EVALSHA", _DIGEST, *words)
         except redis.exceptions.NoScriptError:
-            result, messages, due = self.command("EVAL", _SCRIPT, *words)
-        for message_id, line, keys in messages:
-            self._publish(message_id.decode(), line.decode(), [key.decode() for key in keys])
+            results, due = self.command("EVAL", _SCRIPT, *words)
         if due is not None:
             self.alarm.set(due / 1000)
-        return result
-
-
-class Tab:
-    """The broker as one thread of work uses it. What it defers goes along with its next call, ahead of that."""
-
-    def __init__(self, broker: Broker) -> None:
-        self.broker = broker
-        self._deferred: list[Step] = []
-        self._lock = threading.Lock()
-
-    def defer(self, operation: str, arguments: Json, *blobs: bytes) -> None:
-        with self._lock:
-            self._deferred.append((operation, arguments, blobs))
-
-    def run(self, operation: str, arguments: Json) -> Any:
-        if not self._deferred:
-            return self.broker.run(operation, arguments)
-        with self._lock:
-            try:
-                return self.broker.run_all([*self._deferred, (operation, arguments, ())])
-            finally:
-                self._deferred.clear()
+        return results
 
 
 class Alarm:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import orjson
 
-from towline.workers.broker import Tab
+from towline.workers.broker import Step
 from towline.workers.logs import log
 from towline.workers.model import KindLike, as_kind
 from towline.workers.objects import Json, Kind, Object, split_key
 from towline.workers.secrecy import cacheable
 from towline.workers.selectors import Labels, has_labels
+from towline.workers.tab import Tab
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ def source(cluster: str, kind: Kind) -> str:
     return f"{cluster or 'hub'} {kind.api_version}/{kind.plural}"
 
 
+def reading(cluster: str, kind: Kind, key: str, labels: Labels) -> Step:
+    return "get", _about(cluster, kind, split_key(key)[0], labels) | {"key": key}, ()
+
+
+def _about(cluster: str, kind: Kind, namespace: str, labels: Labels) -> Json:
+    return {"source": source(cluster, kind), "namespace": namespace, "labels": dict(labels)}
+
+
 class Unknown:
     """The cache cannot answer; ask the API server."""
 
@@ -68,15 +77,15 @@ class Cache:
         self._broker, self.cluster = broker, cluster
 
     def get(self, kind: Kind, key: str, labels: Labels, link: Json | None = None) -> Object | Unknown | None:
-        request = self._about(kind, split_key(key)[0], labels) | {"key": key} | ({"link": link} if link else {})
-        found = self._broker.run("get", request)
+        operation, request, _ = reading(self.cluster, kind, key, labels)
+        found = self._broker.run(operation, request | {"link": link} if link else request)
         if found is None:
             return Unknown()
         return self._decode(found) if found else None
 
     def list(self, kind: Kind, namespace: str, labels: Labels, where: Lookup | None) -> list[Object] | Unknown:
         """A superset of what was asked for: all that the narrowest index entry holds."""
-        request = self._about(kind, namespace, labels)
+        request = _about(self.cluster, kind, namespace, labels)
         request["terms"] = [f"l:{key}={value}" for key, value in labels.items() if value is not None]
         request["terms"] += [f"n:{namespace}"] if namespace else []
         if where:
@@ -92,19 +101,19 @@ class Cache:
                 return objects
             objects = [obj for obj in objects if where is None or where.value in where.index.values(obj)]
             return [obj.key for obj in objects if has_labels(obj.labels, labels) and namespace in ("", obj.namespace)]
-        request = self._about(kind, namespace, {}) | {"keys": True, "terms": [f"n:{namespace}"] if namespace else []}
+        request = _about(self.cluster, kind, namespace, {}) | {
+            "keys": True,
+            "terms": [f"n:{namespace}"] if namespace else [],
+        }
         if where:
             request |= {"index": where.index.name, "terms": [f"i:{where.index.name}={where.value}"]}
         found = self._broker.run("list", request)
         return [key.decode() for key in found] if isinstance(found, list) else Unknown(filling=found == 0)
 
     def wrote(self, kind: Kind, obj: Object, writer: str, *, gone: bool = False) -> None:
-        request = self._about(kind, obj.namespace, obj.labels) | {"key": obj.key, "uid": obj.uid, "gone": gone}
+        request = _about(self.cluster, kind, obj.namespace, obj.labels) | {"key": obj.key, "uid": obj.uid, "gone": gone}
         request |= {"rv": obj.resource_version, "item": writer, "terms": terms(kind, obj)}
         self._broker.defer("wrote", request | {"indexes": dict.fromkeys(INDEXES[kind], True)}, cacheable(obj))
-
-    def _about(self, kind: Kind, namespace: str, labels: Labels) -> Json:
-        return {"source": source(self.cluster, kind), "namespace": namespace, "labels": dict(labels)}
 
     def _decode(self, raw: bytes) -> Object:
         obj = Object(orjson.loads(raw))

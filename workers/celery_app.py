@@ -11,9 +11,8 @@ from kombu import Queue
 from towline.workers.broker import SOCKET_OPTIONS, sentinel_options
 from towline.workers.controller import TASKS
 from towline.workers.messages import use_tolerant_transports
+from towline.workers.runtime import THREADS
 from towline.workers.settings import settings
-
-THREADS = 12
 
 
 @cache
@@ -49,6 +48,7 @@ def celery_app() -> Any:
         # Celery cannot tell `--pool=prefork` from its own default, and would let this setting win.
         worker_pool="prefork" if any(word.endswith("prefork") for word in sys.argv) else "threads",
         worker_concurrency=THREADS,
+        worker_consumer="towline.workers.consumer:Consumer",
         worker_send_task_events=True,
         worker_disable_rate_limits=True,
         worker_cancel_long_running_tasks_on_connection_loss=False,
@@ -56,8 +56,3 @@ def celery_app() -> Any:
         beat_scheduler="towline.beat.scheduler:Scheduler",
     )
     return app
-
-
-def publish(message_id: str, line: str, keys: list[str]) -> None:
-    queue, name = line.split("|")[:2]
-    celery_app().send_task(name, keys, task_id=message_id, queue=queue, argsrepr=repr(keys), ignore_result=True)

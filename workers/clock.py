@@ -1,6 +1,7 @@
 """Times and durations as Kubernetes writes them."""
 
 import re
+import time
 from datetime import UTC, datetime
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
@@ -14,6 +15,8 @@ def now() -> datetime:
 
 def timestamp(moment: datetime | None = None, *, micro: bool = False) -> str:
     """RFC 3339 in UTC; of the present by default."""
+    if moment is None and not micro:
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time()))
     text = (moment or now()).astimezone(UTC).isoformat(timespec="microseconds" if micro else "seconds")
     return text.replace("+00:00", "Z")
 

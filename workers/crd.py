@@ -1,5 +1,6 @@
 """Generates a CRD from a `Resource` class, turning pydantic's JSON schema into the structural form Kubernetes wants."""
 
+from functools import cache
 from typing import Any
 
 from towline.workers.errors import Failure
@@ -57,6 +58,7 @@ def crd(resource: type[Resource]) -> Object:
     )
 
 
+@cache
 def has_standard_status(resource: type[Resource]) -> bool:
     field = resource.model_fields.get("status")
     options = (field.annotation, *getattr(field.annotation, "__args__", ())) if field else ()

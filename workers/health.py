@@ -20,17 +20,22 @@ Deafness = Callable[[], str | None]
 _PORTS_TRIED = 100
 
 
-def serve_health(deafness: Deafness, *collectors: Any) -> None:
-    """On `TOWLINE_METRICS_PORT` if that is set, or on the next free port if another process has it."""
+def serve_health(deafness: Deafness, leading: Callable[[], bool] | None = None) -> None:
+    """On `TOWLINE_METRICS_PORT` if that is set, or on the next free port if another process has it.
+
+    A watcher passes `leading`, and while that holds it serves the whole installation's metrics.
+    """
     first = settings().metrics_port
     if first is None:
         return
     from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
+    from towline.workers.metrics import Collector
+
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    for collector in collectors:
-        registry.register(collector)
+    if leading:
+        registry.register(Collector(runtime().broker, leading))
 
     def answer(path: str) -> tuple[int, bytes]:
         try:

@@ -77,6 +77,10 @@ class Model(BaseModel):
             if field.default_factory in (list, dict, tuple) or field.default in ((), [], {}):
                 field.exclude_if = operator.not_
 
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        # Each parse copies the defaults, and making one afresh is ten times quicker.
+        return super().__deepcopy__(memo) if self.__pydantic_fields_set__ else type(self)()
+
     def dump(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 

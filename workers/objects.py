@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +14,8 @@ Json = dict[str, Any]
 
 ALL_NAMESPACES = "*"
 """Every namespace, whatever `TOWLINE_NAMESPACES` selects."""
+
+_MAPPINGS = (dict, Mapping)  # The abstract class alone is several times slower to test for.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +53,12 @@ class Kind:
         return Object(apiVersion=self.api_version, kind=self.kind, metadata=metadata, **fields)
 
 
+@lru_cache(256)
 def api_path(api_version: str) -> str:
     return ("/apis/" if "/" in api_version else "/api/") + "/".join(map(_segment, api_version.split("/", 1)))
 
 
+@lru_cache(256)
 def _segment(name: str) -> str:
     # Names come from users' specs, and must not be able to reach another path.
     if name in ("", ".", "..") or "/" in name:
@@ -139,7 +144,7 @@ def split_key(key: str) -> tuple[str, str]:
 def dig(value: Any, *path: str | int, default: Any = None) -> Any:
     """The value at a path through nested JSON, or `default` where the path ends early or meets null."""
     for step in path:
-        if isinstance(value, Mapping):
+        if isinstance(value, _MAPPINGS):
             value = value.get(step)
         elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
             value = value[step]

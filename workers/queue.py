@@ -10,10 +10,11 @@ from typing import Any, Literal
 import orjson
 
 from towline.workers import tally
-from towline.workers.broker import Broker, Tab
+from towline.workers.broker import Broker, Step
 from towline.workers.controller import TASKS, Task
 from towline.workers.errors import LeaseLost
 from towline.workers.objects import Json
+from towline.workers.tab import Tab
 
 MAX_KEYS = 1000
 MAX_KEY_LENGTH = 1024
@@ -58,7 +59,7 @@ class Lease:
 
     def guard(self) -> None:
         # The broker is asked each time, since a flush or failover takes leases away without any time passing.
-        held = self.tab.run("holder", {"lease": self.name}) == self.holder.encode()
+        held = self.tab.holder() == self.holder.encode()
         if not held or time.monotonic() > min(self.deadline, self.renewed + _TRUSTED_SECONDS):
             raise LeaseLost
 
@@ -84,16 +85,15 @@ class Delivery:
     def by_hand(self) -> bool:
         return not self._state["message"].startswith("tl-")
 
-    def claim(self, key: str, *, more: bool) -> Lease | Literal["parked", "moved"]:
+    def claim(self, key: str, *, more: bool, ahead: Step | None = None) -> Lease | Literal["parked", "moved"]:
         """`parked`: it will run once the present holder ends. `moved`: another message has it by now."""
-        item, asked = self._task.item(key), time.monotonic()
-        state, failing, now, waited = self._step({"claim": item, "more": more})
+        item, name, asked = self._task.item(key), f"{self._task.scope}|{key}", time.monotonic()
+        state, failing, now, waited = self._step({"claim": item, "more": more}, name, ahead)
         if state != b"claimed":
             return "parked" if state == b"parked" else "moved"
         tally.observe("waited", waited / 1000, self._task.name)
         record = orjson.loads(failing) if failing else {"attempts": 0, "quiet": True}
-        name, holder = f"{self._task.scope}|{key}", f"{self._token}|{item}"
-        deadline = asked + self._task.timeout
+        holder, deadline = f"{self._token}|{item}", asked + self._task.timeout
         return Lease(
             self._tab, item, name, holder, now, record["attempts"], not record["quiet"], asked, deadline, asked
         )
@@ -104,6 +104,6 @@ class Delivery:
     def close(self) -> None:
         self._step({})
 
-    def _step(self, request: Json) -> Any:
+    def _step(self, request: Json, lease: str = "", ahead: Step | None = None) -> Any:
         finished, self._finished = self._finished, {}
-        return self._tab.run("step", self._state | finished | request)
+        return self._tab.turn_to(lease, ("step", self._state | finished | request, ()), ahead)

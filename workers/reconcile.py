@@ -8,10 +8,11 @@ import orjson
 import redis
 
 from towline.workers import tally
-from towline.workers.broker import explain_broker_error
+from towline.workers.broker import Step, explain_broker_error
+from towline.workers.cache import reading
 from towline.workers.client import typed
 from towline.workers.context import Context
-from towline.workers.controller import Handler, Outcome
+from towline.workers.controller import Handler, Outcome, Task
 from towline.workers.errors import Conflict, Failure, NotFound, Terminal, Wait
 from towline.workers.objects import Object
 
@@ -35,6 +36,13 @@ def reconcile(ctx: Context, *, by_hand: bool) -> Verdict:
         return _waiting(ctx, wait)
     except Exception as error:
         return _failed(ctx, error)
+
+
+def first_read(task: Task, key: str, by_hand: bool) -> Step | None:
+    """The cache read that a run begins with, so that it can travel with the claim."""
+    if task.plain_kind and not (by_hand or task.live or task.on_delete):
+        return reading("", task.plain_kind, key, task.labels)
+    return None
 
 
 def _attempt(ctx: Context, by_hand: bool) -> Verdict:

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections import deque
 
 import redis
 
@@ -18,6 +19,8 @@ from towline.workers.subscriptions import Scope, Subscription
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 5.0
 _ACCESS_CHECK_SECONDS = 10
+_BUSY_SECONDS, _BUSY_EVENTS, _GATHER_SECONDS = 0.1, 20, 0.02
+"""Past this many events in that time, a stream gathers them for a moment, since a commit costs more than an event."""
 
 
 class Stream:
@@ -81,7 +84,7 @@ class Stream:
         routes = subscription.routes
         if not self._position or self._needs_list(subscription):
             self._list(api, subscription)
-        checked, eventful = time.monotonic(), False
+        checked, eventful, arrivals = time.monotonic(), False, deque[float](maxlen=_BUSY_EVENTS)
         for events in api.watch(self.scope.kind, self.scope.namespace, self._query, self._position):
             if self.stopping or self._needs_list(self.subscription):
                 return True
@@ -89,6 +92,9 @@ class Stream:
             if events:
                 self._store.commit([event for event in events if event[0] != "BOOKMARK"], routes)
                 self._position, eventful = events[-1][1].resource_version, True
+                arrivals.extend(time.monotonic() for _ in events[:_BUSY_EVENTS])
+                if len(arrivals) == _BUSY_EVENTS and arrivals[-1] - arrivals[0] < _BUSY_SECONDS:
+                    time.sleep(_GATHER_SECONDS)
             if self.scope.cluster and time.monotonic() - checked > _ACCESS_CHECK_SECONDS:
                 checked = time.monotonic()
                 if self._api() is not api:

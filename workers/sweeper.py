@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import count
 
-from towline.workers import queue, tally
+from towline.workers import garbage, queue, tally
 from towline.workers.broker import explain_broker_error
 from towline.workers.logs import log
 from towline.workers.runtime import Runtime
@@ -18,12 +19,13 @@ class Sweeper:
         threading.Thread(target=self._run, name="sweeper", daemon=True).start()
 
     def _run(self) -> None:
-        ticked, trouble = 0.0, ""
+        ticks, ticked, trouble = count(1), 0.0, ""
         while True:
             try:
                 if time.monotonic() - ticked >= _TICK * 0.9:
                     ticked = time.monotonic()
                     queue.renew(self._broker, list(self._leases))
+                    garbage.collect(next(ticks))
                     self._each_tick()
                     if counted := tally.drain():
                         self._broker.run("tally", counted)

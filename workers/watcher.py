@@ -12,7 +12,6 @@ from towline.workers.controller import TASKS
 from towline.workers.health import serve_health
 from towline.workers.leader import Election
 from towline.workers.logs import log
-from towline.workers.metrics import Collector
 from towline.workers.runtime import Runtime
 from towline.workers.stream import Stream
 from towline.workers.subscriptions import Scope, Subscription, subscriptions
@@ -105,7 +104,7 @@ class Watcher:
     def run(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
-        serve_health(self.deafness, Collector(self._runtime.broker, lambda: self.session is not None))
+        serve_health(self.deafness, leading=lambda: self.session is not None)
         log.info("watcher started; waiting to lead", identity=self.election.identity)
         while not self._stopping:
             self._ticked = time.monotonic()

@@ -14,7 +14,7 @@ from towline.workers.lifecycle import start_upkeep
 from towline.workers.logs import log
 from towline.workers.objects import Json
 from towline.workers.queue import MAX_KEYS, Delivery, Lease, is_key
-from towline.workers.reconcile import Verdict, reconcile
+from towline.workers.reconcile import Verdict, first_read, reconcile
 from towline.workers.runtime import runtime
 
 _FAILED = ("failed", "terminal")
@@ -52,7 +52,7 @@ def run_message(task: Task, message_id: str, keys: list[str]) -> dict[str, str]:
     delivery = Delivery(runtime().broker, task, message_id)
     results, failures = dict[str, str](), dict[str, str]()
     for number, key in enumerate(keys, 1):
-        lease = delivery.claim(key, more=number < len(keys))
+        lease = delivery.claim(key, more=number < len(keys), ahead=first_read(task, key, delivery.by_hand))
         if not isinstance(lease, Lease):
             results[key] = (
                 "queued behind the run that holds its lease" if lease == "parked" else "handed to another worker"

@@ -1,13 +1,20 @@
 """Loaded into a stack, it has every message delivered twice."""
 
-from celery import Celery
+import orjson
+from kombu.transport.virtual import Transport
 
-_send = Celery.send_task
+from towline.workers.runtime import runtime
 
-
-def _twice(*args, **options):
-    _send(*args, **options)
-    return _send(*args, **options)
+_deliver = Transport._deliver
 
 
-Celery.send_task = _twice
+def _twice(self, message, queue):
+    properties = message["properties"]
+    if queue.startswith("towline.") and not properties["delivery_tag"].endswith("again"):
+        repeat = message | {"properties": properties | {"delivery_tag": properties["delivery_tag"] + "again"}}
+        runtime().broker.redis.rpush(queue, orjson.dumps(repeat))
+        print("repeated a message", flush=True)
+    _deliver(self, message, queue)
+
+
+Transport._deliver = _twice

@@ -49,6 +49,7 @@ def test_every_message_delivered_twice_does_nothing_twice(start_rig):
     for name in names:
         rig.ready(name)
     rig.idle()
+    assert "repeated a message" in rig.stack.logs()
     assert [len(rig.runs(name)) for name in names] == [1] * len(names)
     written = [
         write.name for write in rig.stack.user.writes() if write.name.startswith("p") and write.resource != "events"

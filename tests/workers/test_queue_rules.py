@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import orjson
 import pytest
 from hypothesis import Phase
 from hypothesis import settings as hypothesis_settings
@@ -36,7 +37,7 @@ class Queue(RuleBasedStateMachine):
         self.messages, self.workers, self.zombies = [], [], []
         self.owed = set()
         """Items that must still get a run that starts from now on."""
-        self.broker = Broker(lambda *message: self.messages.append(message))
+        self.broker = Broker()
         self.broker.redis.flushall()
         self.broker.redis.hset("tl:pace", mapping={task.line: 1 for task in TASKS.values()})
 
@@ -46,13 +47,19 @@ class Queue(RuleBasedStateMachine):
         # A delayed add is met by any run that starts later, however soon.
         self.owed |= {(name, key) for key in KEYS[:count]}
 
-    @precondition(lambda self: self.messages)
+    def fetch(self):
+        """Takes every message off Celery's list, as if many workers had each got one and not yet started."""
+        for message in map(orjson.loads, self.broker.redis.rpop(TASKS["A"].queue, 100) or ()):
+            headers = message["headers"]
+            self.messages.append((headers["id"], TASKS[headers["task"]], orjson.loads(message["body"])[0]))
+        return self.messages
+
+    @precondition(fetch)
     @rule(pick=PICK, fate=st.sampled_from(["delivered", "delivered", "repeated", "lost"]))
     def take_message(self, pick, fate):
-        message_id, line, keys = message = self.messages.pop(pick % len(self.messages))
+        message_id, task, keys = message = self.messages.pop(pick % len(self.messages))
         self.messages += [message] * (fate == "repeated")
         if fate != "lost":
-            task = TASKS[line.split("|")[1]]
             self.advance(Worker(task, Delivery(self.broker, task, message_id), list(keys)))
 
     def advance(self, worker):
@@ -119,7 +126,7 @@ class Queue(RuleBasedStateMachine):
         """Once faults stop, every change gets its run, and nothing is left behind."""
         for _ in range(10):
             self.let_time_pass()
-            while self.messages or self.workers:
+            while self.fetch() or self.workers:
                 if self.workers:
                     self.finish(0, "done")
                 else:

@@ -3,7 +3,6 @@
 import os
 import socket
 from importlib import import_module
-from typing import Any
 
 import click
 import typer
@@ -11,15 +10,15 @@ import typer
 from towline.cli.options import Kubeconfig, KubeContext, hub
 from towline.workers.controller import TASKS
 from towline.workers.errors import Failure
+from towline.workers.garbage import exempt_loaded
+from towline.workers.loading import load
 from towline.workers.logs import configure_logs
 
 
-def _app() -> Any:
-    from towline.celery import app
-
+def _load_tasks() -> None:
+    load()
     if not TASKS:
         raise Failure("no task is loaded; set TOWLINE_FAMILIES or TOWLINE_INCLUDE")
-    return app
 
 
 def _celery(module: str, name: str, arguments: list[str], *, quiet: bool = True) -> None:
@@ -27,7 +26,9 @@ def _celery(module: str, name: str, arguments: list[str], *, quiet: bool = True)
     from celery.bin.base import CLIContext
 
     command = getattr(import_module(module), name)
-    app = _app()
+    _load_tasks()
+    from towline.celery import app
+
     app.set_current()
     app.set_default()
     parent = click.Context(click.Group(), info_name="towline", obj=CLIContext(app, False, None, quiet))
@@ -40,7 +41,8 @@ def watcher(kubeconfig: Kubeconfig = None, context: KubeContext = None) -> None:
     from towline.workers.watcher import Watcher
 
     hub(kubeconfig, context)
-    _app()
+    _load_tasks()
+    exempt_loaded()
     configure_logs()
     runtime().api.access()
     Watcher(runtime()).run()

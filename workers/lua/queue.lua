@@ -11,7 +11,7 @@ local BACKOFF_MS, MAX_BACKOFF_MS = 50, 300000
 local call = redis.call
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local ops, touched, earliest = {}, {}, false
+local ops, touched, sent, earliest = {}, {}, 0, false
 
 local function parts(item)
   local queue, task, patience, scope, key = string.match(item, '^([^|]*)|([^|]*)|([^|]*)|([^|]*)|(.*)$')
@@ -70,7 +70,7 @@ local function fail(item, error, terminal, quiet, jitter)
 end
 
 -- Messages are made late and few, so that a backlog stays here, where it collapses and keeps its priorities.
-local function dispatch(queue, messages, seed)
+local function dispatch(queue, seed)
   while call('SCARD', 'tl:unstarted:' .. queue) < WINDOW do
     local line, first
     for _, candidate in ipairs(call('SMEMBERS', 'tl:lines:' .. queue)) do
@@ -87,7 +87,8 @@ local function dispatch(queue, messages, seed)
     local share = math.ceil(alike / math.max(8, call('HLEN', 'tl:leases')))
     local size = math.max(1, math.min(BATCH, share, math.floor(BATCH_MS / math.max(pace, 1))))
     local popped, keys = call('ZPOPMIN', 'tl:ready:' .. line, size), {}
-    local id = 'tl-' .. seed .. string.format('%04x', #messages)
+    sent = sent + 1
+    local id = 'tl-' .. seed .. string.format('%04x', sent)
     for i = 1, #popped, 2 do
       keys[#keys + 1] = popped[i]
       call('HSET', 'tl:sent', line .. '|' .. popped[i], id)
@@ -95,7 +96,7 @@ local function dispatch(queue, messages, seed)
     call('HSET', 'tl:messages', id, cjson.encode({queue = queue, line = line, keys = keys, due = first}))
     call('ZADD', 'tl:deadlines', now + LOST_MS, id)
     call('SADD', 'tl:unstarted:' .. queue, id)
-    messages[#messages + 1] = {id, line, keys}
+    send(queue, string.match(line, '|([^|]*)'), id, keys)
   end
 end
 
