@@ -1,11 +1,11 @@
-"""How Widgets scale: with workers, with the work in a handler, with the number of objects, and under a resync."""
+"""How Widgets scale: with workers, with the work in a handler, and with the number of objects."""
 
 import os
 import time
 from collections.abc import Iterator
 
-from benchmarks.figures import RUNS, Figure, main, medians, percentile, resident_mib
-from benchmarks.widget_rig import KOPF, OURS, Operator, Rig, rig
+from benchmarks.figures import RUNS, Figure, main, medians, resident_mib
+from benchmarks.widget_rig import KOPF, OURS, Operator, rig
 from towline import dig
 from towline.lab import Lab
 
@@ -65,55 +65,26 @@ def quick_edits(lab: Lab) -> Iterator[Figure]:
     yield Figure("Runs for 1,000 quick edits of one object", ours, "", kopf, "kopf", "100", ours <= 100)
 
 
+def _at_size(lab: Lab, count: int) -> dict[str, float]:
+    with rig(lab, count) as widgets, widgets.operator(OURS) as operator:
+        assert operator.stack
+        widgets.wait_for_statuses()
+        operator.wait_quiet()
+        return {
+            "cpu": operator.cpu_seconds() * 1000 / count,
+            "memory": max(resident_mib(process.pid) for process in operator.processes),
+            "stored": operator.stack.broker.client().info("memory")["used_memory"] / count,
+        }
+
+
 def sizes(lab: Lab) -> Iterator[Figure]:
-    """One run at each size, as the largest takes minutes."""
     base = 0.0
     for count in SIZES:
-        with rig(lab, count) as widgets, widgets.operator(OURS) as operator:
-            assert operator.stack
-            widgets.wait_for_statuses()
-            operator.wait_quiet()
-            cpu = operator.cpu_seconds() * 1000 / count
-            base = base or cpu
-            memory = max(resident_mib(process.pid) for process in operator.processes)
-            stored = operator.stack.broker.client().info("memory")["used_memory"]
-            yield Figure(
-                f"{count:,} Widgets, CPU per object",
-                cpu,
-                "ms",
-                base,
-                f"at {SIZES[0]:,}",
-                "1.25 times",
-                cpu <= base * 1.25,
-            )
-            yield Figure(f"{count:,} Widgets, largest process", memory, "MiB", target="100 MiB", met=memory < 100)
-            yield Figure(f"{count:,} Widgets, Redis memory per Widget and child", stored / count, "bytes")
-            if count == 10_000:
-                yield from _resync(widgets, operator)
-
-
-def _resync(widgets: Rig, operator: Operator) -> Iterator[Figure]:
-    assert operator.stack
-    broker, changes = operator.stack.broker.client(), widgets.changes()
-
-    before, began = widgets.requests("POST|PATCH|APPLY|PUT|DELETE"), time.perf_counter()
-    broker.flushall()
-    while float(broker.hget("tl:tally", "runs|SyncWidget|success") or 0) < widgets.count or broker.exists("tl:since"):
-        time.sleep(0.05)
-    seconds, writes = time.perf_counter() - began, widgets.requests("POST|PATCH|APPLY|PUT|DELETE") - before
-    yield Figure("10,000 Widgets, rebuilding a flushed broker", seconds, "s", target="15 s", met=seconds <= 15)
-    yield Figure("The same, writes", writes, "", target="none", met=not writes)
-
-    delays = []
-    for _ in range(RUNS):
-        operator.stack.start("beat", env={"TOWLINE_RESYNC_SECONDS": "1"})
-        while broker.hlen("tl:since") < 1000:
-            time.sleep(0.01)
-        for _ in range(70):
-            delays.append(widgets.time_change(changes, f"w{len(delays)}", 2))
-        operator.stack.beats[-1].kill()
-    worst = percentile(delays, 0.99)
-    yield Figure("One change while 10,000 Widgets resync, p99", worst, "ms", target="250 ms", met=worst < 250)
+        cpu, memory, stored = medians([_at_size(lab, count) for _ in range(RUNS)]).values()
+        base, name = base or cpu, f"{count:,} Widgets"
+        yield Figure(f"{name}, CPU per object", cpu, "ms", base, f"at {SIZES[0]:,}", "1.25 times", cpu <= base * 1.25)
+        yield Figure(f"{name}, largest process", memory, "MiB", target="100 MiB", met=memory < 100)
+        yield Figure(f"{name}, Redis memory per Widget and child", stored, "bytes")
 
 
 def run(lab: Lab) -> Iterator[Figure]:

@@ -19,6 +19,7 @@ from towline.workers.install import install
 
 ROOT = Path(__file__).parent.parent
 OURS, KOPF, KOPF_EVENTS = "towline", "handlers", "events"
+WRITES = "POST|PATCH|APPLY|PUT|DELETE"
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Rig:
         next(widget for widget in changes if widget.name == name and dig(widget, "status", "size") == size)
         return (time.perf_counter() - began) * 1000
 
-    def requests(self, verbs: str = "GET|LIST|POST|PATCH|APPLY|PUT|DELETE") -> int:
+    def requests(self, verbs: str = f"GET|LIST|{WRITES}") -> int:
         """The server's own count of requests for Widgets, ConfigMaps and Events."""
         series = rf'^apiserver_request_total{{.*resource="(?:widgets|configmaps|events)".*verb="(?:{verbs})".*}} (\d+)'
         return sum(map(int, re.findall(series, self.client.request("GET", "/metrics"), re.MULTILINE)))

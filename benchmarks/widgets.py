@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import RUNS, Figure, main, medians, percentile, resident_mib
-from benchmarks.widget_rig import KOPF, KOPF_EVENTS, OURS, rig
+from benchmarks.widget_rig import KOPF, KOPF_EVENTS, OURS, WRITES, rig
+from examples.widget import Widget
+from towline import ConfigMap, Object, condition, with_condition
 from towline.lab import Lab
 
 COUNT, EDITS = 1000, 200
@@ -26,13 +29,28 @@ def measure(lab: Lab, which: str) -> dict[str, float]:
                 time.sleep(0.03)
             operator.wait_quiet()
             found |= {"p50": percentile(delays, 0.5), "p99": percentile(delays, 0.99)}
-            writes = "POST|PATCH|APPLY|PUT|DELETE"
-            before = widgets.requests(writes)
+            before = widgets.requests(WRITES)
             if operator.stack:
                 operator.processes = [operator.stack.restart(process) for process in operator.processes]
                 time.sleep(1)
                 operator.wait_quiet()
-            return found | {"restart": widgets.requests(writes) - before}
+            return found | {"restart": widgets.requests(WRITES) - before}
+
+
+def floor(lab: Lab) -> dict[str, float]:
+    """A script that lists the Widgets and makes only the two writes for each that its status needs."""
+    with rig(lab, COUNT) as widgets, ThreadPoolExecutor(12) as pool:
+
+        def write(widget: Object) -> None:
+            owned = {"ownerReferences": [widget.owner_reference()]}
+            widgets.client.apply(ConfigMap(f"{widget.name}-widget", "default", metadata=owned, data={"size": "1"}))
+            ready = with_condition([], condition("Ready", True, "Succeeded", generation=1))
+            widgets.client.update_status(widget, {"size": 1, "observedGeneration": 1, "conditions": ready})
+
+        began = time.perf_counter()
+        pool.map(write, widgets.client.list(Widget.KIND))
+        widgets.wait_for_statuses()
+        return {"seconds": time.perf_counter() - began}
 
 
 def run(lab: Lab) -> Iterator[Figure]:
@@ -55,6 +73,8 @@ def run(lab: Lab) -> Iterator[Figure]:
     for name, field, unit, target, met in rows:
         yield Figure(name, ours[field], unit, kopf[field], "kopf handlers", target, met)
         yield Figure(name, ours[field], unit, events[field], "kopf `on.event`")
+    least = medians([floor(lab) for _ in range(RUNS)])["seconds"]
+    yield Figure("Time to all statuses", ours["seconds"], "s", least, "a plain script")
     yield Figure("Writes on a restart", ours["restart"], "", target="none", met=not ours["restart"])
 
 

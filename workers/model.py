@@ -78,8 +78,10 @@ class Model(BaseModel):
                 field.exclude_if = operator.not_
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        # Each parse copies the defaults, and making one afresh is ten times quicker.
-        return super().__deepcopy__(memo) if self.__pydantic_fields_set__ else type(self)()
+        # Each parse copies the defaults, and making one afresh is several times quicker.
+        if not self.__pydantic_fields_set__ and vars(fresh := type(self)()) == vars(self):
+            return fresh
+        return super().__deepcopy__(memo)
 
     def dump(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

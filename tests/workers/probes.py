@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import weakref
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -140,6 +141,10 @@ def poke_probe(probe, ctx):
     with noted(ctx):
         if probe.spec.tag == "write":
             ctx.create(ConfigMap(f"{probe.name}-{os.getpid()}", probe.namespace))
+        if probe.spec.tag == "litter":
+            litter = Failure("refers to itself")
+            litter.also = [litter]
+            weakref.finalize(litter, print, "the litter was collected", flush=True)
         if probe.spec.tag == "refuse":
             ctx.depend_on(ConfigMap, "excuse")
             raise Terminal("will not be poked")
