@@ -33,8 +33,8 @@ class Blueprint:
 
     @property
     def template_kinds(self) -> list[TemplateKind]:
-        kinds = (TemplateKind(api_version=each["apiVersion"], kind=each["kind"]) for each in self.templates)
-        return list(dict.fromkeys(kinds))
+        kinds = dict.fromkeys((each["apiVersion"], each["kind"]) for each in self.templates)
+        return [TemplateKind(api_version=api_version, kind=kind) for api_version, kind in kinds]
 
     def allows(self, namespace: str) -> bool:
         patterns = self.allowed_namespaces

@@ -1,6 +1,6 @@
 """PlaceWorkspaces. It has one key, so one worker places at a time, and no shard is overfilled."""
 
-from collections.abc import Callable
+from collections import Counter
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ from towline import (
     Conflict,
     Context,
     Failure,
+    Json,
     NotFound,
     Object,
     Outcome,
@@ -17,14 +18,15 @@ from towline import (
     condition,
     controller,
     dig,
+    find_condition,
     spec_changed,
     timestamp,
     with_condition,
 )
-from towline.tasks.workspaces.api import Shard, Workspace, WorkspaceStatus, WorkspaceType
+from towline.tasks.workspaces.api import Shard, Workspace, WorkspaceType
 from towline.tasks.workspaces.lineage import Blueprint, resolve
 from towline.tasks.workspaces.names import SHARD_FINALIZER, namespace_name
-from towline.tasks.workspaces.phases import created, expiry
+from towline.tasks.workspaces.phases import expiry
 from towline.tasks.workspaces.scheduling import choose
 from towline.tasks.workspaces.shards import BY_SHARD
 
@@ -61,21 +63,19 @@ def place_workspaces(_: str, ctx: Context) -> Outcome:
     """Give each new Workspace a shard, oldest first, and let deleted Shards go once they are empty."""
     shards = ctx.list(Shard)
     _release(ctx, shards)
-    waiting = [each for each in ctx.list(Workspace, where=BY_SHARD("")) if not each.deleting]
+    waiting = [each for each in ctx.list(Workspace.KIND, where=BY_SHARD("")) if not each.deleting]
     if not waiting:
         return Outcome()
-    load = _load(ctx, shards)
-    types = cache(lambda name: ctx.get(WorkspaceType, name, whole=False))
-    blueprints = cache(lambda name: resolve(name, types))
+    placer = _Placer(ctx, shards)
     done: list[str] = []
     refused: dict[str, str] = {}
     again = False
-    for workspace in sorted(waiting, key=created):
+    for workspace in sorted(waiting, key=lambda each: each["metadata"]["creationTimestamp"]):
         if len(done) == _BATCH:
             again = True
             break
         try:
-            done += _place(ctx, workspace, blueprints, shards, load)
+            done += placer.place(workspace)
         except NotFound:
             continue
         except Conflict:
@@ -96,58 +96,75 @@ def _load(ctx: Context, shards: list[Shard]) -> dict[str, int]:
     if ctx.attempt == 1:
         return {shard.name: len(ctx.keys(Workspace, where=BY_SHARD(shard.name))) for shard in shards}
     # The last run failed or died, perhaps after a write that the cache has yet to hear of.
-    homes = [dig(each, "status", "shard") for each in ctx.list(Workspace.KIND, live=True)]
-    return {shard.name: homes.count(shard.name) for shard in shards}
+    return Counter(dig(each, "status", "shard") for each in ctx.list(Workspace.KIND, live=True))
 
 
-def _place(
-    ctx: Context,
-    workspace: Workspace,
-    blueprints: Callable[[str], Blueprint],
-    shards: list[Shard],
-    load: dict[str, int],
-) -> list[str]:
-    """Saves the choice, or why there is none, and says what it wrote."""
-    ends = expiry(workspace)
-    status = workspace.status.but(observed_generation=workspace.generation, expires_at=ends and timestamp(ends))
-    try:
-        blueprint = blueprints(workspace.spec.type.name)
-        shard = choose(workspace, blueprint, shards, load)
-    except Terminal as fault:
-        reason, text = fault.reason or "Unschedulable", ctx.scrub(str(fault))
+class _Placer:
+    """One run's view of the shards and types. Its methods save what they decide, and say what they wrote."""
+
+    def __init__(self, ctx: Context, shards: list[Shard]) -> None:
+        self._ctx, self._shards, self._load = ctx, shards, _load(ctx, shards)
+        types = cache(lambda name: ctx.get(WorkspaceType, name, whole=False))
+        self._blueprints = cache(lambda name: resolve(name, types))
+        self._refusals: dict[str, tuple[str, str]] = {}
+        """The reason and message for each request that was refused. The load only grows, so they hold for the run."""
+
+    def place(self, obj: Object) -> list[str]:
+        request = repr((obj.namespace, dig(obj, "spec", "type"), dig(obj, "spec", "location")))
+        if request not in self._refusals:
+            workspace = Workspace.parse(obj)
+            try:
+                blueprint = self._blueprints(workspace.spec.type.name)
+                shard = choose(workspace, blueprint, self._shards, self._load)
+            except Terminal as fault:
+                self._refusals[request] = fault.reason or "Unschedulable", self._ctx.scrub(str(fault))
+            else:
+                return self._assign(workspace, blueprint, shard)
+        return self._refuse(obj, *self._refusals[request])
+
+    def _refuse(self, obj: Object, reason: str, text: str) -> list[str]:
+        # Every run passes all who wait, so those who know why must cost next to nothing.
+        shown = find_condition(obj, "WorkspaceScheduled") or {}
+        if (shown.get("message"), shown.get("observedGeneration")) == (text, obj.generation):
+            return []
         refusal = [
             condition(each, False, reason, text) | {"severity": "Error"} for each in ("WorkspaceScheduled", "Ready")
         ]
-        if not _save(ctx, workspace, status.but(phase="Scheduling"), refusal):
-            return []
-        ctx.event(reason, text, on=workspace, warning=True)
-        return [f"{workspace.key}: {reason}"]
-    namespace = namespace_name(workspace.name, workspace.uid)
-    status = status.but(
-        phase="Initializing",
-        shard=shard.name,
-        namespace=namespace,
-        url=shard.status.url,
-        initializers=blueprint.initializers,
-        terminators=blueprint.terminators,
-        template_kinds=blueprint.template_kinds,
-    )
-    pending = f"waiting for {', '.join(blueprint.initializers)}"
-    waits = [condition(each, False, "InitializerExists", pending) for each in ("WorkspaceInitialized", "Ready")]
-    conditions = [condition("WorkspaceScheduled", True, "Scheduled"), *(each | {"severity": "Info"} for each in waits)]
-    _save(ctx, workspace, status, conditions)
-    load[shard.name] += 1
-    ctx.event("Initializing", f"placed on the Shard {shard.name}, in the namespace {namespace}", on=workspace)
-    return [f"{workspace.key} -> {shard.name}"]
+        _save(self._ctx, Workspace.parse(obj), refusal, phase="Scheduling")
+        self._ctx.event(reason, text, on=obj, warning=True)
+        return [f"{obj.key}: {reason}"]
+
+    def _assign(self, workspace: Workspace, blueprint: Blueprint, shard: Shard) -> list[str]:
+        namespace, pending = namespace_name(workspace.name, workspace.uid), ", ".join(blueprint.initializers)
+        waits = [
+            condition(each, False, "InitializerExists", f"waiting for {pending}") | {"severity": "Info"}
+            for each in ("WorkspaceInitialized", "Ready")
+        ]
+        _save(
+            self._ctx,
+            workspace,
+            [condition("WorkspaceScheduled", True, "Scheduled"), *waits],
+            phase="Initializing",
+            shard=shard.name,
+            namespace=namespace,
+            url=shard.status.url,
+            initializers=blueprint.initializers,
+            terminators=blueprint.terminators,
+            template_kinds=blueprint.template_kinds,
+        )
+        self._load[shard.name] += 1
+        text = f"placed on the Shard {shard.name}, in the namespace {namespace}"
+        self._ctx.event("Initializing", text, on=workspace)
+        return [f"{workspace.key} -> {shard.name}"]
 
 
-def _save(ctx: Context, workspace: Workspace, status: WorkspaceStatus, conditions: list[dict[str, Any]]) -> bool:
-    """Guarded by the resourceVersion, so a workspace is placed only once. False if nothing differed."""
-    wanted = status.dump()
+def _save(ctx: Context, workspace: Workspace, conditions: list[Json], **changes: object) -> None:
+    """Guarded by the resourceVersion, so a workspace is placed only once."""
+    ends, generation = expiry(workspace), workspace.generation
+    wanted = workspace.status.but(observed_generation=generation, expires_at=ends and timestamp(ends), **changes).dump()
     for each in conditions:
-        stamped = each | {"observedGeneration": workspace.generation}
-        wanted["conditions"] = with_condition(wanted.get("conditions", []), stamped)
-    return ctx.update_status(workspace, wanted).resource_version != workspace.raw.resource_version
+        wanted["conditions"] = with_condition(wanted.get("conditions", []), each | {"observedGeneration": generation})
+    ctx.update_status(workspace, wanted)
 
 
 def _release(ctx: Context, shards: list[Shard]) -> None:

@@ -24,7 +24,7 @@ from towline import (
     satisfies,
 )
 from towline.tasks.workspaces import kubeconfigs, manifests
-from towline.tasks.workspaces.api import Shard, WorkspaceType
+from towline.tasks.workspaces.api import QuotaUse, Shard, WorkspaceType
 from towline.tasks.workspaces.lineage import Blueprint, resolve
 from towline.tasks.workspaces.names import FINALIZER, OWNER_UID, TEMPLATES_INITIALIZER
 from towline.tasks.workspaces.phases import DISAPPEARED, SHARD_UNAVAILABLE, has_vanished, mirrored
@@ -141,8 +141,10 @@ def _fence(run: Pass, site: Client, blueprint: Blueprint) -> None:
     for obj in _apply_exactly(run, site, "fences", manifests.fences(blueprint), manifests.FENCE_KINDS):
         if obj.kind == "ResourceQuota" and not run.status.provisioned and not dig(obj, "status", "hard"):
             # A quota limits nothing until it has a status, and its controller may be far behind.
+            unused = QuotaUse(hard=blueprint.quota, used=dict.fromkeys(blueprint.quota, "0"))
             with suppress(Conflict):
-                site.update_status(obj, {"hard": blueprint.quota, "used": dict.fromkeys(blueprint.quota, "0")})
+                site.update_status(obj, unused)
+            run.note(quota=unused)  # It goes along with this pass's status, which spares ReportQuota a write.
 
 
 def _fill(run: Pass, site: Client, blueprint: Blueprint, namespace: Object) -> None:

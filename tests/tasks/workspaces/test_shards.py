@@ -46,6 +46,20 @@ def test_no_fitting_shard_gives_a_reason_for_each_and_clears(tenancy):
         tenancy.edit(SHARD, "west", maxWorkspaces=None)
 
 
+def test_those_who_wait_together_are_each_told_their_own_reason(tenancy):
+    wishes = {tenancy.create(location=on(shard)): shard for shard in ("north", "north", "south")}
+    for name, shard in wishes.items():
+        tenancy.reports(name, "WorkspaceScheduled", "Unschedulable", f"name={shard}")
+    kept, moved, other = wishes
+    tenancy.edit(WORKSPACE, kept, ttl="1h")
+    wait_until(lambda: tenancy.get(kept)["status"]["expiresAt"])
+    tenancy.edit(WORKSPACE, moved, location=on("east"))
+    tenancy.reaches(moved, "Ready")
+    for name in (kept, other):
+        assert tenancy.phase(name) == "Scheduling"
+        tenancy.delete(name)
+
+
 def test_a_kubeconfig_that_would_run_a_program_is_refused_and_so_is_a_twin(tenancy, tmp_path):
     east, mark = tenancy.clusters["east"], tmp_path / "ran"
     config = yaml.safe_load(east.kubeconfig.read_text())
