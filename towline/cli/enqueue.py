@@ -15,10 +15,11 @@ from towline.workers.broker import Broker
 from towline.workers.client import Client, watched_namespaces
 from towline.workers.controller import Task, find_task
 from towline.workers.errors import Failure
-from towline.workers.inspection import workers
+from towline.workers.inspection import clock_ms, workers
 from towline.workers.objects import Json
 from towline.workers.queue import MAX_KEYS, is_key
 from towline.workers.runtime import runtime
+from towline.workers.selectors import has_labels, labels_text
 
 
 def enqueue(
@@ -68,15 +69,16 @@ def enqueue(
 def _named(client: Client, task: Task, given: list[str], namespace: str | None) -> list[str]:
     if len(given) > MAX_KEYS:
         raise Failure(f"at most {MAX_KEYS} keys can be named; use --selector or --all")
-    kind, keys = (
-        task.plain_kind,
-        list(dict.fromkeys(full_key(client, task.plain_kind, key, namespace) for key in given)),
-    )
+    kind = task.plain_kind
+    keys = list(dict.fromkeys(full_key(client, kind, key, namespace) for key in given))
     for key in keys:
         if not is_key(key):
             raise Failure(f"{key[:80]!r} is not a key")
-        if kind and not task.on_delete and client.get(kind, key) is None:
-            raise Failure(f"{kind.kind} {key} does not exist")
+        if kind and not task.on_delete:
+            if (obj := client.get(kind, key)) is None:
+                raise Failure(f"{kind.kind} {key} does not exist")
+            if not has_labels(obj.labels, task.labels):
+                raise Failure(f"{task.name} leaves {key} alone, as it is not labelled {labels_text(task.labels)}")
         if not task.selects(key):
             raise Failure(f"{task.name} leaves {key} alone, as its namespace is not watched")
     return keys
@@ -85,10 +87,9 @@ def _named(client: Client, task: Task, given: list[str], namespace: str | None) 
 def _selected(client: Client, task: Task, selector: str | None, namespace: str | None) -> list[str]:
     if kind := task.plain_kind:
         namespaces = watched_namespaces(kind, namespace or task.namespace)
-        pages = (
-            page for each in namespaces for page in client.api.pages(kind, each, {"labelSelector": selector or ""})
-        )
-        keys = [obj.key for page in pages for obj in page.objects]
+        query = {"labelSelector": ",".join(filter(None, (selector, labels_text(task.labels))))}
+        pages = (page for each in namespaces for page in client.api.pages(kind, each, query))
+        keys = [obj.key for page in pages for obj in page.objects if task.selects(obj.key)]
     elif selector or namespace:
         raise Failure(f"the keys of {task.name} are not one kind's objects; name them, or pass only --all")
     else:
@@ -105,7 +106,7 @@ def _follow(broker: Broker, task: Task, keys: list[str], timeout: float) -> Iter
     with broker.redis.pubsub() as runs:
         runs.psubscribe(f"{prefix}*")
         runs.get_message(timeout=10)
-        seconds, microseconds = broker.redis.time()
+        asked = clock_ms(broker)
         queue.add(broker, task, keys)
         deadline = time.monotonic() + timeout
         while pending:
@@ -114,11 +115,7 @@ def _follow(broker: Broker, task: Task, keys: list[str], timeout: float) -> Iter
             if not (message := runs.get_message(timeout=0.5)):
                 continue
             key, run = message["channel"].decode().removeprefix(prefix), orjson.loads(message["data"])
-            if (
-                key not in pending
-                or run["started"] < seconds * 1000 + microseconds // 1000
-                or run["state"] == "conflict"
-            ):
+            if key not in pending or run["started"] < asked or run["state"] == "conflict":
                 continue
             if run["state"] != "waiting":
                 pending.remove(key)

@@ -1,5 +1,7 @@
 """The command table. A command's module is imported only when it runs, which keeps `towline --help` quick."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -75,6 +77,9 @@ def towline() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and little garbage. Searching them, above all at exit, is a third of a command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="towline")
     except Exception as error:
