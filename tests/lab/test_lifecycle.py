@@ -4,6 +4,7 @@ import os
 import signal
 import stat
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import redis
 
 from towline.lab import Lab, LabError, Process, binaries
 from towline.lab.api import ApiError
+from towline.lab.directory import claim_directory
 from towline.lab.isolation import TOWLINE, isolated_env
 from towline.testing import run_towline, wait_until
 
@@ -93,6 +95,26 @@ def test_a_directory_with_somebody_s_own_files_is_left_alone(tmp_path):
     assert refusal.returncode == 1
     assert refusal.stderr == f"error: {tmp_path} already holds env, which no lab made. Choose another directory.\n"
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["env", "precious"]
+
+
+def test_files_that_came_after_an_earlier_lab_are_left_alone_too(tmp_path):
+    with claim_directory(tmp_path, ["hub"]):
+        for name in ("state/lab.log", "hub.kubeconfig", "bin/mine"):
+            (tmp_path / name).touch()
+    with claim_directory(tmp_path, ["hub"]):
+        assert sorted(path.name for path in tmp_path.rglob("*")) == ["bin", "lab.lock", "mine", "state"]
+    (tmp_path / "env").mkdir()
+    with pytest.raises(LabError, match="already holds env, which no lab made"):
+        Lab.start(tmp_path, members=0, nodes=0)
+    assert (tmp_path / "env").is_dir()
+
+
+def test_a_directory_may_start_with_a_tilde(tmp_path):
+    (tmp_path / "env").touch()
+    argv = [sys.executable, "-m", "towline.lab", "~", "0", "0", str(os.getpid())]
+    env = os.environ | {"HOME": str(tmp_path)}
+    refusal = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert refusal.stderr.startswith(f"{tmp_path} already holds env")
 
 
 def test_a_lab_that_cannot_start_says_why(tmp_path):

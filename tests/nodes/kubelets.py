@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tests.nodes.images import PAUSE, REGISTRY
 from tests.nodes.machine import GATEWAY, PODS, SHARED, Machine
+from towline import timestamp
 from towline.lab import LabError
-from towline.lab.api import ApiError, stamp
+from towline.lab.api import ApiError
 from towline.lab.nodes.node import _taint as parse_taint
 from towline.lab.nodes.storage import Provisioner
 
@@ -95,7 +96,7 @@ class KubeletPool:
         self.start(name)
 
     def start(self, name):
-        machine, since = self._machine(name), stamp()
+        machine, since = self._machine(name), timestamp()
         machine.power_on(BOOT.format(pods=PODS, address=machine.address))
 
         def schedulable():
@@ -111,7 +112,12 @@ class KubeletPool:
     def kill(self, name, report):
         self._machine(name).power_off()
         if report:
-            lost = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": stamp()}
+            lost = {
+                "type": "Ready",
+                "status": "Unknown",
+                "reason": "NodeStatusUnknown",
+                "lastTransitionTime": timestamp(),
+            }
             self._api.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": [lost]}})
             for pod in self._pods_on(name):
                 with contextlib.suppress(ApiError):  # It has gone meanwhile.

@@ -1,12 +1,12 @@
 """The lab's own line to an API server, by URL path.
 
-The lab is what the engine is tested against, so it does not stand on the engine's client.
+The lab is what the engine is tested against, so it does not stand on the engine's client. That also reads the
+`TOWLINE_*` settings, which must not steer a lab.
 """
 
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,6 @@ from towline.lab.errors import LabError
 Json = dict[str, Any]
 
 log = logging.getLogger(__name__)
-
-
-def stamp() -> str:
-    """The present moment, as the API writes it."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 class ApiError(LabError):

@@ -1,7 +1,6 @@
 """The process that is the lab: it owns every server, and takes requests from those attached to it."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import logging
@@ -24,10 +23,11 @@ from typing import Any
 import psutil
 
 from towline.lab.api import Json
-from towline.lab.binaries import REDIS, bin_folder, binary
+from towline.lab.binaries import binary
 from towline.lab.broker import Broker
 from towline.lab.controlplane import CONTROLLERS, Controllers, ControlPlane, start_etcd
 from towline.lab.credentials import write_private
+from towline.lab.directory import TOOLS, claim_directory
 from towline.lab.errors import LabError
 from towline.lab.isolation import TOWLINE, isolated_env
 from towline.lab.nodes.addresses import Addresses
@@ -51,7 +51,7 @@ def run(directory: Path, members: int, nodes: int, ready: Callable[[], None], ow
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
-        supervisor = Supervisor(directory.resolve(), cleanup)
+        supervisor = Supervisor(directory.expanduser().resolve(), cleanup)
         supervisor.start(members, nodes)
         ready()
         while not supervisor.stopping.wait(0.5) and (parent is None or _alive(parent)):
@@ -77,12 +77,11 @@ class Supervisor:
 
     def start(self, members: int, nodes: int) -> None:
         names = [f"member{number}" for number in range(1, members + 1)]
-        self._claim_directory(["state", "bin", "env", "lab.json", *(f"{name}.kubeconfig" for name in ["hub", *names])])
+        self._cleanup.enter_context(claim_directory(self._directory, ["hub", *names]))
         logging.basicConfig(filename=self._state / "lab.log", level=logging.INFO, format="%(asctime)s %(message)s")
         tools = self._directory / "bin"
-        tools.mkdir()
-        for program in (binary("kubectl"), bin_folder(REDIS) / "redis-cli"):
-            (tools / program.name).symlink_to(program)
+        for name in TOOLS:
+            (tools / name).symlink_to(binary(name))
 
         self._addresses = Addresses()
         self._etcd = start_etcd(self._state)
@@ -169,26 +168,6 @@ class Supervisor:
         self.stopping.set()
         for name in list(self._planes):
             self.remove_cluster(name)
-
-    def _claim_directory(self, names: list[str]) -> None:
-        """Lock the directory and clear what an earlier lab left there, but nothing of anybody else's."""
-        marker = self._directory / "lab.lock"
-        if not marker.exists() and (taken := [name for name in names if os.path.lexists(self._directory / name)]):
-            raise LabError(f"{self._directory} already holds {taken[0]}, which no lab made. Choose another directory.")
-        try:
-            self._directory.mkdir(parents=True, exist_ok=True)
-            lock = self._cleanup.enter_context(marker.open("a"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LabError(f"A lab is already running in {self._directory}. Stop it, or choose another.") from None
-        except OSError as error:
-            raise LabError(f"Cannot keep a lab in {self._directory}: {error.strerror}. Choose another.") from error
-        for path in (self._directory / name for name in names):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
-        self._state.mkdir(mode=0o700)
 
     def _listen(self, listener: Listener, key: bytes) -> None:
         while True:

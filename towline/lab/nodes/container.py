@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from towline.lab.api import Json, stamp
+from towline import timestamp
+from towline.lab.api import Json
 from towline.lab.errors import LabError
 from towline.lab.nodes.execution import Execution, Launch
 from towline.lab.nodes.images import Image, known_image
@@ -113,10 +114,10 @@ class Container:
             self._last_state = self.state
         self._restarts += bool(self._last_state)
         self._image, self._since = self.spec["image"], time.monotonic()
-        self.state = {"running": {"startedAt": stamp()}}
+        self.state = {"running": {"startedAt": timestamp()}}
 
     def _end(self, code: int, reason: str) -> None:
-        ending = {"exitCode": code, "reason": reason, "finishedAt": stamp(), **self.state["running"]}
+        ending = {"exitCode": code, "reason": reason, "finishedAt": timestamp(), **self.state["running"]}
         if self.last_words.exists():
             ending["message"] = self.last_words.read_text(errors="replace")[-4096:]
             self.last_words.unlink()

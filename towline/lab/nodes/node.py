@@ -1,12 +1,12 @@
 """A node's registration, conditions and heartbeat."""
 
-import datetime
 import platform
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from towline.lab.api import Api, Json, stamp
+from towline import timestamp
+from towline.lab.api import Api, Json
 from towline.lab.binaries import KUBERNETES_VERSION
 from towline.lab.errors import LabError
 
@@ -31,7 +31,7 @@ class Node:
     def register(self, labels: Mapping[str, str], taints: Sequence[str]) -> None:
         usual = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": _ARCHITECTURE}
         pressures = [
-            {"type": kind, "status": "False", "lastHeartbeatTime": stamp(), "lastTransitionTime": stamp()}
+            {"type": kind, "status": "False", "lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
             for kind in ("MemoryPressure", "DiskPressure", "PIDPressure")
         ]
         body = {
@@ -58,7 +58,7 @@ class Node:
         self.heartbeat()
 
     def heartbeat(self) -> None:
-        renewed = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        renewed = timestamp(micro=True)
         lease = {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -81,7 +81,7 @@ class Node:
         status, reason = ("True", "KubeletReady") if self.ready else ("False", "KubeletNotReady")
         if not self.powered:
             status, reason = "Unknown", "NodeStatusUnknown"
-        now = stamp()
+        now = timestamp()
         return {
             "type": "Ready",
             "status": status,

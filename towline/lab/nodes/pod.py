@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from towline.lab.api import Api, ApiError, Json, stamp
+from towline import timestamp
+from towline.lab.api import Api, ApiError, Json
 from towline.lab.credentials import write_kubeconfig
 from towline.lab.errors import LabError
 from towline.lab.nodes import status
@@ -47,7 +48,7 @@ class PodRunner:
         self._inits = [container(entry, init_policy) for entry in spec.get("initContainers", [])]
         self._mains = [container(entry, spec["restartPolicy"]) for entry in spec["containers"]]
         self.containers = self._mains + self._inits
-        self._start_time = reported.get("startTime") or stamp()
+        self._start_time = reported.get("startTime") or timestamp()
         self._over_already = reported.get("phase") in ("Succeeded", "Failed")
         self._sent: Json = {}
         self._sent_at = 0.0

@@ -6,7 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from towline.lab.api import Api, ApiError, Json, Watch, stamp
+from towline import timestamp
+from towline.lab.api import Api, ApiError, Json, Watch
 from towline.lab.errors import LabError
 from towline.lab.nodes.addresses import Addresses
 from towline.lab.nodes.node import Node
@@ -61,7 +62,7 @@ class NodePool:
             runner.kill()
         if report:
             node.report()
-            unready = {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": stamp()}]}
+            unready = {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": timestamp()}]}
             for runner in runners:
                 with contextlib.suppress(ApiError):  # It has gone meanwhile.
                     self._api.patch(f"{runner.path}/status", {"metadata": _identity(runner.pod), "status": unready})

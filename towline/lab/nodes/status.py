@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from towline.lab.api import Json, stamp
+from towline import timestamp
+from towline.lab.api import Json
 from towline.lab.nodes.container import Container
 
 
@@ -35,5 +36,5 @@ def conditions(pod: Json, inits: Sequence[Container], mains: Sequence[Container]
     for kind, truth in truths.items():
         before = present.get(kind, {})
         since = before.get("lastTransitionTime") if before.get("status") == str(truth) else None
-        result.append({"type": kind, "status": str(truth), "lastTransitionTime": since or stamp()})
+        result.append({"type": kind, "status": str(truth), "lastTransitionTime": since or timestamp()})
     return result
