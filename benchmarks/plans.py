@@ -1,4 +1,4 @@
-"""How soon a rollout over 1,000 nodes hands a slot on, and what the nodes' heartbeats cost.
+"""How soon a rollout hands a slot on and what that costs, by the number of nodes and Plans; and what heartbeats cost.
 
 The cluster has no controllers and no kubelets. The benchmark ends each Job itself, and times from sending that
 write to seeing the next Job on a watch, so Kubernetes' own scheduling is left out.
@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
-from benchmarks.figures import RUNS, Figure, main, percentile
-from towline import Client, Job, Namespace, Node, Object, connect, timestamp
+from benchmarks.figures import RUNS, Figure, cpu_seconds, main, percentile
+from towline import Client, Job, Json, Namespace, Node, Object, connect, timestamp
 from towline.lab import Lab
 from towline.tasks.plans.api import Plan
 from towline.testing import Stack, wait_until
 
-NODES, HANDOVERS, HOME = 1000, 40 * RUNS, "system-upgrade"
+FEW_NODES, NODES, PLANS, HOME = 10, 1000, 100, "system-upgrade"
 
 
 def _conditions(moment: str) -> list[dict[str, str]]:
@@ -76,38 +76,73 @@ def _settled_runs(stack: Stack) -> int:
             return before
 
 
+def _plan(name: str, selector: Json) -> Object:
+    spec = {"version": "v2", "concurrency": 1, "nodeSelector": selector, "cordon": True, "upgrade": {"image": "os"}}
+    return Plan.KIND(name, HOME, spec=spec)
+
+
+class _Rollout:
+    """A Plan for every node, which always has one Job running."""
+
+    def __init__(self, hub: Client, stack: Stack) -> None:
+        self.hub, self.stack = hub, stack
+        self.jobs = _new_jobs(hub, hub.create(_plan("os", {})).resource_version)
+        self.job = next(self.jobs)
+
+    def figures(self, size: str, handovers: int) -> Iterator[Figure]:
+        pids, times = [process.pid for process in self.stack.processes], []
+        _settled_runs(self.stack)
+        cpu = cpu_seconds(pids)
+        for _ in range(handovers):
+            began = time.perf_counter()
+            _complete(self.hub, self.job)
+            self.job = next(self.jobs)
+            times.append((time.perf_counter() - began) * 1000)
+            time.sleep(0.4)  # No real Job ends sooner.
+        _settled_runs(self.stack)
+        median, title = percentile(times, 0.5), f"Plans, {size}: one Job complete to the next Job made"
+        yield Figure(f"{title}, p50", median, "ms", target="under 200 ms", met=median < 200)
+        if handovers >= 20:
+            yield Figure(f"{title}, p95", percentile(times, 0.95), "ms")
+        yield Figure(f"Plans, {size}: CPU for each node upgraded", (cpu_seconds(pids) - cpu) * 1000 / handovers, "ms")
+        yield Figure(f"Plans, {size}: `towline plan preview`", percentile(map(self._preview, range(RUNS)), 0.5), "s")
+
+    def _preview(self, _: int) -> float:
+        began = time.perf_counter()
+        self.stack.towline("plan", "preview", "os")
+        return time.perf_counter() - began
+
+
+def _heartbeats(hub: Client, stack: Stack, nodes: list[Object]) -> Figure:
+    before = _settled_runs(stack)
+    for node in nodes:
+        hub.patch(node, {"status": {"conditions": _conditions(timestamp())}}, subresource="status", guard=False)
+    after = _settled_runs(stack)
+    # Shows that the count would have noticed a run, and that the watcher has got past the heartbeats.
+    hub.patch(nodes[0], {"metadata": {"labels": {"edited": "yes"}}}, guard=False)
+    wait_until(lambda: _runs(stack) > after)
+    caused = _settled_runs(stack) - before - 1
+    return Figure(f"Plans: tasks caused by {NODES:,} node heartbeats", caused, "", target="none", met=not caused)
+
+
 def run(lab: Lab) -> Iterator[Figure]:
     cluster = lab.add_cluster(controllers="none", families=["plans"])
     try:
         hub = connect(cluster.kubeconfig)
-        jobs = _new_jobs(hub, hub.create(Namespace(HOME)).resource_version)
-        with ThreadPoolExecutor(4) as pool:
-            nodes = list(pool.map(lambda number: hub.create(_node(number)), range(NODES)))
-        with Stack(lab, families=["plans"], cluster=cluster, install=False, worker_args=()) as stack:
-            spec = {"version": "v2", "concurrency": 1, "nodeSelector": {}, "cordon": True, "upgrade": {"image": "os"}}
-            hub.create(Plan.KIND("os", HOME, spec=spec))
-            job, times = next(jobs), []
-            _settled_runs(stack)
-            for _ in range(HANDOVERS):
-                began = time.perf_counter()
-                _complete(hub, job)
-                job = next(jobs)
-                times.append((time.perf_counter() - began) * 1000)
-                time.sleep(0.4)  # No real Job ends sooner.
-            median = percentile(times, 0.5)
-            title = f"Plans, {NODES:,} nodes: one Job complete to the next Job made"
-            yield Figure(f"{title}, p50", median, "ms", target="under 200 ms", met=median < 200)
-            yield Figure(f"{title}, p95", percentile(times, 0.95), "ms")
+        hub.create(Namespace(HOME))
+        nodes = [hub.create(_node(number)) for number in range(FEW_NODES)]
+        with Stack(lab, families=["plans"], cluster=cluster, install=False) as stack:
+            rollout = _Rollout(hub, stack)
+            yield from rollout.figures(f"{FEW_NODES} nodes", FEW_NODES - 2)
 
-            before = _settled_runs(stack)
-            for node in nodes:
-                hub.patch(node, {"status": {"conditions": _conditions(timestamp())}}, subresource="status", guard=False)
-            after = _settled_runs(stack)
-            # Shows that the count would have noticed a run, and that the watcher has got past the heartbeats.
-            hub.patch(nodes[0], {"metadata": {"labels": {"edited": "yes"}}}, guard=False)
-            wait_until(lambda: _runs(stack) > after)
-            caused = _settled_runs(stack) - before - 1
-            yield Figure(f"Plans: tasks caused by {NODES:,} node heartbeats", caused, "", target="none", met=not caused)
+            with ThreadPoolExecutor(4) as pool:
+                nodes += pool.map(lambda number: hub.create(_node(number)), range(FEW_NODES, NODES))
+            yield from rollout.figures(f"{NODES:,} nodes", 20 * RUNS)
+            yield _heartbeats(hub, stack, nodes)
+
+            for number in range(1, PLANS):
+                hub.create(_plan(f"idle-{number}", {"matchLabels": {"example.com/pool": str(number)}}))
+            yield from rollout.figures(f"{NODES:,} nodes and {PLANS - 1} more Plans at rest", 5 * RUNS)
     finally:
         lab.remove_cluster(cluster)
 

@@ -1,5 +1,5 @@
 """Plans: rolling upgrades of nodes, with the API of Rancher's system-upgrade-controller."""
 
-from towline.tasks.plans import explain, poll_channel, sweep_job, sync_plan
+from towline.tasks.plans import explain, poll_channel, sweep_job, sync_plan, wake_plans
 
-__all__ = ["explain", "poll_channel", "sweep_job", "sync_plan"]
+__all__ = ["explain", "poll_channel", "sweep_job", "sync_plan", "wake_plans"]

@@ -23,6 +23,11 @@ def outstanding(plan: Plan, hash: str, nodes: Iterable[Object]) -> list[Object]:
     return [node for node in nodes if node.labels.get(label) not in (hash, DISABLED)]
 
 
+def opted_out(plan: Plan, nodes: Iterable[Object]) -> int:
+    label = hash_label(plan.name)
+    return sum(node.labels.get(label) == DISABLED for node in nodes)
+
+
 def in_turn(plan: Plan, hash: str, nodes: Iterable[Object]) -> list[Object]:
     """An order that is arbitrary, but the same in every pass and to system-upgrade-controller."""
     suffix = plan.uid + hash

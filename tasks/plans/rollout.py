@@ -14,7 +14,7 @@ from towline.tasks.plans import names
 from towline.tasks.plans.api import Progress, Slot
 from towline.tasks.plans.holds import hold_on_jobs, hold_on_slots
 from towline.tasks.plans.job import digest, render
-from towline.tasks.plans.nodes import in_turn, is_ready, is_windows, outstanding, selected
+from towline.tasks.plans.nodes import in_turn, is_ready, is_windows, opted_out, outstanding, selected
 from towline.tasks.plans.outcomes import ended_at, ending, is_paused
 from towline.tasks.plans.settings import PREFIX
 from towline.tasks.plans.snapshot import Snapshot
@@ -91,7 +91,7 @@ class Rollout:
         self._grant()
         self._clear_away()
         if judged:
-            disabled = sum(node.labels.get(self.label) == names.DISABLED for node in chosen)
+            disabled = opted_out(self.plan, chosen)
             step.progress = Progress(
                 total=len(chosen),
                 done=len(chosen) - disabled - len(due) + sum(slot.name in due for slot in step.finish),

@@ -21,7 +21,6 @@ from towline import (
     Watch,
     controller,
     dig,
-    everyone,
     find_condition,
     join_key,
     merge_patch,
@@ -47,12 +46,6 @@ def _inputs(plan: Object) -> Any:
     return [plan.generation, plan.deleting, plan.labels, plan.annotations, answer]
 
 
-def _standing(plan: Object) -> Any:
-    """What the Plans that depend on this one go by."""
-    facts = [dig(plan, "status", part) for part in ("observedGeneration", "latestHash")]
-    return [plan.generation, facts, dig(find_condition(plan, "Complete"), "status")]
-
-
 def _its_plan(obj: Object) -> list[str]:
     ours = obj.labels.items() >= _OURS.items() and obj.labels.get(names.PLAN)
     return [join_key(obj.namespace, obj.labels[names.PLAN])] if ours else []
@@ -64,12 +57,10 @@ def _its_plan(obj: Object) -> list[str]:
     namespace=_NAMESPACE,
     when=_inputs,
     watches=[
-        Watch(Node, to=everyone, when=lambda node: [node.labels, is_ready(node)]),
-        Watch(Plan, namespace=_NAMESPACE, to=everyone, when=_standing),
         Watch(Job, namespace=_NAMESPACE, to=_its_plan, when=lambda job: [ending(job), is_paused(job), job.deleting]),
         Watch(Pod, namespace=_NAMESPACE, labels=_OURS, to=lambda pod: _its_plan(pod) if stage(pod) else [], when=stage),
     ],
-    reads=[Watch(Secret, namespace=_NAMESPACE)],
+    reads=[Node, Watch(Secret, namespace=_NAMESPACE)],
     uses={
         Job: "create patch delete",
         Node: "patch",

@@ -3,7 +3,7 @@
 import pytest
 
 from towline import Job, Node, Pod, dig, timestamp
-from towline.tasks.plans.sync_plan import sync_plan
+from towline.tasks.plans.wake_plans import wake_plans
 from towline.testing import stays
 
 
@@ -150,7 +150,7 @@ def test_a_new_version_replaces_a_running_job(hub, plan, nodes):
 
 def test_a_heartbeat_wakes_nothing(hub, plan, nodes):
     """Other tests add nodes to the hub at any time, so this asks the watch itself what it would pass."""
-    [watch] = [each for each in sync_plan.watches if each.kind == Node]
+    [watch] = [each for each in wake_plans.watches if each.kind == Node]
     before = plan.node(nodes[0])
     conditions = [each | {"lastHeartbeatTime": "2030-01-01T00:00:00Z"} for each in before["status"]["conditions"]]
     after = hub.patch(before, {"status": {"conditions": conditions}}, subresource="status", guard=False)

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.plans.samples import DEFAULTS, NOW, end, job, node, plan, stored, target
-from towline import timestamp
+from towline import condition, timestamp
 from towline.tasks.plans import cordons, report
 from towline.tasks.plans.outcomes import ending
 from towline.tasks.plans.rollout import decide
 from towline.tasks.plans.snapshot import Snapshot
+from towline.tasks.plans.wake_plans import is_at_rest
 
 LABEL = "plan.upgrade.cattle.io/os"
 NOON = {"days": ["sat"], "startTime": "12:00", "endTime": "12:01"}
@@ -304,6 +305,41 @@ def test_an_agent_that_holds_a_slot_does_not_take_a_new_version_before_the_serve
     world.spec["version"] = "v1.31.0+k3s1"
     assert not world.sync().start
     assert "servers, which is at v1.30.0-k3s1" in world.complete.message
+
+
+def relabel(key, value):
+    return lambda world: world.nodes["n0"].labels.update({key: value})
+
+
+AWAITING = {"dependsOn": ["servers"]}
+POOL = {"nodeSelector": {"matchLabels": {"pool": "a"}}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "change", "at_rest"),
+    [
+        (POOL, relabel("pool", "b"), True),
+        (POOL, relabel("pool", "a"), False),
+        ({"suspend": True}, relabel("plan.upgrade.cattle.io/other", "h"), True),
+        ({"suspend": True}, relabel(LABEL, "disabled"), False),
+        ({"suspend": True}, relabel(LABEL, target(plan()).hash), False),
+        ({"concurrency": 0}, lambda world: world.nodes.popitem(), False),
+        (AWAITING, lambda world: world.others.append(plan("unrelated")), True),
+        (AWAITING, lambda world: world.others.append(servers("v2", generation=2)), False),
+        (AWAITING, lambda world: world.others.append(servers("v2")), False),
+    ],
+)
+def test_a_plan_that_holds_no_node_is_woken_just_when_a_run_would_change_its_status(spec, change, at_rest):
+    world = World(**spec)
+    world.sync()
+    before = world.status, world.complete
+    recorded = plan(status=world.status | {"conditions": [condition("Complete", *world.complete)]}, **spec)
+    change(world)
+    assert (
+        is_at_rest(recorded.raw, {other.name: other.raw for other in world.others}, [*world.nodes.values()]) == at_rest
+    )
+    world.sync()
+    assert ((world.status, world.complete) == before) == at_rest
 
 
 def cordoned(holders="", since=None):
