@@ -6,13 +6,14 @@ import sys
 
 import pytest
 import yaml
+from celery import Celery
 
 from deploy.helm.rules import FILE
 from tests.deploy.chart import CHART, Refused, helm, render
 from tests.deploy.tools import CHECKOUT
 from towline import dig
 from towline.tasks.plans.names import CONTROLLER
-from towline.testing import run_towline
+from towline.testing import run_towline, wait_until
 from towline.workers.loading import available_families
 
 IMAGE = {"image": {"repository": "example.com/towline"}}
@@ -86,7 +87,8 @@ def test_each_family_has_its_own_workers_and_account():
     assert outline("worker-my-ops") == (0, "towline-my-ops", "", "my_ops.first,my_ops.second")
     assert outline("watcher") == (2, "towline-watcher", "redis", "my_ops.first,my_ops.second")
     assert outline("flower")[1] is None
-    assert container(deployments["towline-worker-my-ops"])["args"] == ["worker", "--concurrency=2"]
+    own = ["worker", "--concurrency=2", "--exclude-queues=towline.redis"]
+    assert container(deployments["towline-worker-my-ops"])["args"] == own
 
 
 def test_a_drain_by_a_plan_spares_every_pod():
@@ -140,6 +142,17 @@ def test_an_autoscaled_family_leaves_its_replicas_to_keda():
     assert monitor.labels["release"] == "main"
     scraped = monitor["spec"]["podMetricsEndpoints"][0]["port"]
     assert scraped == container(deployments["towline-watcher"])["ports"][0]["name"]
+
+
+def test_a_module_that_imports_a_family_leaves_that_familys_tasks_to_its_own_workers(start_stack):
+    module = "workspaces_initializer"
+    values = IMAGE | {"families": ["plans", "workspaces"], "include": [module], "rbac": {"create": False}}
+    _, *args = container(named(render(values), "Deployment")["towline-worker-workspaces-initializer"])["args"]
+    include = [CHECKOUT / "examples" / f"{module}.py"]
+    stack = start_stack(include=include, worker_args=args, watchers=0, beat=False, install=False)
+    with Celery(broker=stack.broker.url, set_as_current=False) as app:
+        (queues,) = wait_until(app.control.inspect(limit=1).active_queues).values()
+    assert [queue["name"] for queue in queues] == [f"towline.{module}"]
 
 
 @pytest.mark.parametrize(

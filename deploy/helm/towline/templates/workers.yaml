@@ -20,6 +20,11 @@
 {{- $own := mergeOverwrite (deepCopy $.Values.worker) (dig $family dict $.Values.workers) }}
 {{- $account := lower $family | replace "_" "-" | trimAll "-" }}
 {{- $args := list "worker" (printf "--concurrency=%d" (int $own.concurrency)) }}
+{{- /* A module that imports another family's kinds loads its tasks too, for which this account has no rights. */}}
+{{- $others := without (keys $pools | sortAlpha) $family }}
+{{- if and $pool.include $others }}
+{{- $args = append $args (print "--exclude-queues=towline." (join ",towline." $others)) }}
+{{- end }}
 {{- /* The grace outlasts a task's timeout of 300 s. An idle worker stops at once. */}}
 {{- $worker := merge (dict "root" $ "component" (print "worker-" $account) "account" $account "args" $args "resources" $own.resources "grace" 330) $pool }}
 {{- if not $own.autoscaling.enabled }}
