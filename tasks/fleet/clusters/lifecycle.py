@@ -14,13 +14,17 @@ from towline import (
     dig,
     find_condition,
     now,
+    owner,
     spec_changed,
 )
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.api import Cluster, Work
+from towline.tasks.fleet.bindings.groups import BindingGroup
 from towline.tasks.fleet.clusters.readiness import condition_taints, describe_taints
 from towline.tasks.fleet.lookups import BINDING_KINDS, bindings_in, enqueue_all
-from towline.tasks.fleet.names import cluster_of, execution_space
+from towline.tasks.fleet.names import Ref, cluster_of, execution_space
+
+_PRESERVING = BindingGroup("preserving", lambda binding: bool(binding["spec"].get("preserveResourcesOnDeletion")))
 
 
 @controller(
@@ -29,7 +33,7 @@ from towline.tasks.fleet.names import cluster_of, execution_space
     when=lambda cluster: [spec_changed(cluster), dig(find_condition(cluster, "Ready"), "status")],
     watches=[Watch(Namespace, to=lambda space: filter(None, [cluster_of(space.name)]), when=spec_changed)],
     reads=BINDING_KINDS,
-    uses={Namespace: "create delete", Work: "list"},
+    uses={Namespace: "create delete", Work: "list patch delete"},
     succeeded=None,
 )
 def sync_cluster(cluster: Object, ctx: Context) -> str:
@@ -71,6 +75,7 @@ def write_taints(ctx: Context, cluster: Object, taints: list[dict[str, str]]) ->
 def remove_cluster(cluster: Object, ctx: Context) -> Outcome:
     space = ctx.get(Namespace, name := execution_space(cluster.name), live=True)
     if space is not None:
+        _delete_unbound_works(ctx, name)
         try:
             if ctx.delete(space, guard=False):
                 ctx.event("RemoveExecutionSpaceSucceed", f"deleting the namespace {name}")
@@ -82,3 +87,15 @@ def remove_cluster(cluster: Object, ctx: Context) -> Outcome:
     if listing := bindings_in(ctx, cluster.name):
         return Outcome(f"waiting for {len(listing)} bindings to drop it, such as {listing[0].key}", requeue_after=1)
     return Outcome("removed")
+
+
+def _delete_unbound_works(ctx: Context, space: str) -> None:
+    """Bindings take their own Works away. If Kubernetes finds others in the space, it looks again only 8 s later."""
+    preserving = {Ref.parse(key).namespace for key in _PRESERVING.keys(ctx)}
+    for work in ctx.list(Work.KIND, space, whole=False):
+        if work.deleting or marks.TEMPLATE_KEY in work.annotations:
+            continue
+        # A copied namespace would take the preserved copies in it along.
+        if preserving.intersection(owner(Namespace)(work)):
+            ctx.patch(work, {"spec": {"preserveResourcesOnDeletion": True}}, guard=False)
+        ctx.delete(work, guard=False)

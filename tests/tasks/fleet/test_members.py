@@ -134,9 +134,9 @@ def test_namespaces_go_to_every_member_unless_they_opt_out(fleet):
 def test_unjoining_removes_the_copies_and_revokes_the_account(fleet, ns, add_cluster):
     leaver, name = add_cluster(), unique("leaver")
     fleet.join(name, leaver)
-    settings, kept = config_map("settings", ns), config_map("kept", "default")
+    settings, kept = config_map("settings", ns), config_map("kept", fleet.namespace("kept"))
     fleet.apply(settings, rules := policy("p", ns, [selecting(settings)], on(name, "member1")))
-    fleet.apply(kept, policy(name, "default", [selecting(kept)], on(name), preserveResourcesOnDeletion=True))
+    fleet.apply(kept, policy(name, kept.namespace, [selecting(kept)], on(name), preserveResourcesOnDeletion=True))
     fleet.applied(settings)
     fleet.applied(kept)
     fleet.delete(rules)
@@ -148,6 +148,8 @@ def test_unjoining_removes_the_copies_and_revokes_the_account(fleet, ns, add_clu
     assert "nothing was removed" in wrong.stderr
     fleet.stack.towline("unjoin", name, "--member-kubeconfig", leaver.kubeconfig)
     assert (fleet.get(settings, name), fleet.get(kept, name).labels) == (None, {})
+    assert not fleet.get(Namespace(kept.namespace), name).deleting
+    assert (copied := fleet.get(Namespace(ns), name)) is None or copied.deleting
     assert fleet.binding(settings)["spec"]["clusters"] == [{"name": "member1"}]
     fleet.gone(Secret(name, "karmada-cluster"))
     with pytest.raises(ApiError):
