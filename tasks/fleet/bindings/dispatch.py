@@ -1,6 +1,8 @@
 """The last step of a pass: one Work for each of a binding's clusters, and none for any other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from towline import Conflict, Context, Failure, Object, Terminal, Wait, dig
@@ -10,10 +12,12 @@ from towline.tasks.fleet.hub import this_hub
 from towline.tasks.fleet.lookups import announce, overrides_for, works_of
 from towline.tasks.fleet.rendering.drafts import Draft, assemble
 from towline.tasks.fleet.rendering.overriders import OverrideError
-from towline.tasks.fleet.rendering.overrides import describe
+from towline.tasks.fleet.rendering.overrides import Applied, describe
 from towline.tasks.fleet.rendering.render import render
 from towline.tasks.fleet.scheduling.members import Member
-from towline.tasks.fleet.works.writing import write_work
+from towline.tasks.fleet.works.writing import store_work, work_to_write
+
+_WRITES_AT_ONCE = 8
 
 
 @dataclass
@@ -48,25 +52,38 @@ def dispatch(
         ctx.depend_on(policy.KIND, policy.key, whole=False)
     frozen = frozen or not follows_template(binding)
     faults: list[Exception] = []
-    for member in members:
-        if member.name not in targets or member.terminating:
-            continue
-        old = works.get(member.name)
+    writes: dict[str, tuple[Object, list[Applied]]] = {}
+
+    @contextmanager
+    def noting_faults(cluster: str) -> Iterator[None]:
         try:
-            draft, applied = render(template, binding, spec, member, overrides, this_hub())
-            if (frozen and old and _same_but_for_template(draft, old)) or not write_work(ctx, draft, old):
-                continue
+            yield
         except OverrideError as error:
             ctx.event("ApplyOverridePolicyFailed", str(error), on=template, warning=True)
             faults.append(error)
         except (Conflict, Wait) as error:
             result.fault = result.fault or error
         except Failure as error:
-            faults.append(Failure(f"cannot write the Work for cluster {member.name}: {error}"))
-        else:
-            result.changed.append(member.name)
+            faults.append(Failure(f"cannot write the Work for cluster {cluster}: {error}"))
+
+    for member in members:
+        if member.name in targets and not member.terminating:
+            with noting_faults(member.name):
+                old = works.get(member.name)
+                draft, applied = render(template, binding, spec, member, overrides, this_hub())
+                held = frozen and old and _same_but_for_template(draft, old)
+                if not held and (work := work_to_write(ctx, draft, old)):
+                    writes[member.name] = work, applied
+
+    # Side by side, or the last member would wait for one write to the hub for each of the others.
+    with ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
+        sent = {cluster: pool.submit(store_work, ctx, work) for cluster, (work, _) in writes.items()}
+    for cluster, (_, applied) in writes.items():
+        with noting_faults(cluster):
+            sent[cluster].result()
+            result.changed.append(cluster)
             for name in dict.fromkeys(describe(entry.policy) for entry in applied):
-                ctx.event("ApplyOverridePolicySucceed", f"applied {name} for cluster {member.name}", on=template)
+                ctx.event("ApplyOverridePolicySucceed", f"applied {name} for cluster {cluster}", on=template)
 
     if faults:
         message = "; ".join(map(str, faults))
