@@ -1,22 +1,19 @@
 """What applying some manifests to the hub would do, worked out by the controllers' own functions, with no write."""
 
-import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-
-import yaml
+from functools import cache
 
 from towline import (
     ApiError,
     Client,
     Failure,
-    Json,
     Kind,
     NotFound,
     NotServed,
     Object,
     Wait,
-    dig,
     join_key,
     now,
     timestamp,
@@ -41,20 +38,21 @@ from towline.tasks.fleet.clusters.access import MEMBERS
 from towline.tasks.fleet.hub import can_propagate, this_hub
 from towline.tasks.fleet.lookups import BINDING_KINDS, binding_kind
 from towline.tasks.fleet.names import Ref, execution_space
-from towline.tasks.fleet.policies.choice import choose, claim_key, policy_rank, with_marks
+from towline.tasks.fleet.policies.choice import choose, claim_key, policy_rank
 from towline.tasks.fleet.rendering.drafts import assemble, stamp
 from towline.tasks.fleet.rendering.overriders import OverrideError
 from towline.tasks.fleet.rendering.overrides import describe, matching_overrides, override_rank
-from towline.tasks.fleet.rendering.prune import SERVER_METADATA
 from towline.tasks.fleet.rendering.render import render
 from towline.tasks.fleet.scheduling.members import Member
 from towline.tasks.fleet.scheduling.schedule import is_scheduled_here, schedule
 from towline.tasks.fleet.works.copies import belongs_to, manifests_of, slot_for
 from towline.tasks.fleet.works.delivery import check_takeover
+from towline.tasks.fleet.works.diff import copy_diff
 from towline.tasks.fleet.works.retain import with_retained
 
 _UNBORN = "9" * 20
 """The version of an object that does not exist yet: newer than all that do, which matters to a lazy policy."""
+_CALLS_AT_ONCE = 4
 _POLICIES = (PropagationPolicy, ClusterPropagationPolicy)
 _OVERRIDES = (OverridePolicy, ClusterOverridePolicy)
 
@@ -84,11 +82,13 @@ class TemplatePreview:
 
 def preview(hub: Client, manifests: Sequence[Object], namespace: str) -> list[TemplatePreview]:
     """One preview for each template among the manifests, and for each on the hub that their policies touch."""
-    given = {Ref.of(obj): obj for obj in (hub.api.decode(_as_stored(hub, each, namespace)) for each in manifests)}
-    world = _World(hub, given)
-    templates = {ref: obj for ref, obj in given.items() if can_propagate(ref.api_version, ref.kind)}
-    templates = {Ref.of(obj): obj for obj in world.touched()} | templates
-    return [world.preview(templates[ref]) for ref in sorted(templates)]
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+        stored = pool.map(lambda each: hub.api.decode(_as_stored(hub, each, namespace)), manifests)
+        given = {Ref.of(obj): obj for obj in stored}
+        world = _World(hub, given)
+        templates = {ref: obj for ref, obj in given.items() if can_propagate(ref.api_version, ref.kind)}
+        templates = {Ref.of(obj): obj for obj in world.touched()} | templates
+        return list(pool.map(world.preview, (templates[ref] for ref in sorted(templates))))
 
 
 def _as_stored(hub: Client, manifest: Object, namespace: str) -> Object:
@@ -121,13 +121,14 @@ class _World:
 
     def __init__(self, hub: Client, given: dict[Ref, Object]) -> None:
         self.hub, self.given = hub, given
+        self._stored: Callable[..., list[Object]] = cache(hub.list)
         self.policies: list[Policy] = [m.parse(obj) for m in _POLICIES for obj in self._all(m.KIND)]
         self.overrides: list[Override] = [m.parse(obj) for m in _OVERRIDES for obj in self._all(m.KIND)]
         self.members = [Member(cluster) for cluster in self._all(Cluster.KIND)]
 
     def _all(self, kind: Kind) -> list[Object]:
         given = {ref: obj for ref, obj in self.given.items() if ref[:2] == (kind.api_version, kind.kind)}
-        return list(({Ref.of(obj): obj for obj in self.hub.list(kind)} | given).values())
+        return list(({Ref.of(obj): obj for obj in self._stored(kind)} | given).values())
 
     def touched(self) -> Iterator[Object]:
         """The hub's templates that the given policies select, or selected before."""
@@ -139,7 +140,7 @@ class _World:
                     if policy_rank(policy, obj, this_hub()) or claim_key(obj) == policy.key:
                         yield from () if this_hub().refusal(obj) else [obj]
         overrides = [o for o in self.overrides if Ref.of(o.raw) in self.given]
-        overrides += [old for o in overrides if (old := self.hub.get(type(o), o.key))]
+        overrides += [m.parse(old) for m in _OVERRIDES for old in self._stored(m.KIND) if Ref.of(old) in self.given]
         clusters_change = any(ref.kind == "Cluster" and not can_propagate(*ref[:2]) for ref in self.given)
         if overrides or clusters_change:
             bound = {Ref.named_by(b["spec"]["resource"]) for kind in BINDING_KINDS for b in self.hub.list(kind)}
@@ -150,7 +151,7 @@ class _World:
 
     def _list(self, api_version: str, kind: str, namespace: str) -> list[Object]:
         try:
-            return self.hub.list(self.hub.resolve(api_version, kind), namespace)
+            return self._stored(self.hub.resolve(api_version, kind), namespace)
         except NotServed:
             return []
 
@@ -221,7 +222,7 @@ class _World:
         slot = slot_for(member, Ref.of(manifest))
         copy = member.get(slot.kind, slot.ref.object_key)
         if copy is None:
-            return "create", _diff(None, manifest)
+            return "create", copy_diff(None, manifest)
         if not belongs_to(copy, work):
             check_takeover(self.hub, work, manifest, copy)
         wanted = with_retained(manifest, copy)
@@ -229,26 +230,5 @@ class _World:
             # The member's own defaults would otherwise show as removals.
             path = slot.kind.path(slot.ref.namespace, slot.ref.name)
             wanted = member.api.decode(member.request("PUT", path, wanted, query={"dryRun": "All"}))
-        lines = _diff(copy, wanted)
+        lines = copy_diff(copy, wanted)
         return "adopt" if not belongs_to(copy, work) else "update" if lines else "unchanged", lines
-
-
-def _diff(old: Object | None, new: Object) -> list[str]:
-    before, after = (_shown(obj, old) for obj in (old, new))
-    return list(difflib.unified_diff(before, after, lineterm="", n=2))[2:]
-
-
-def _shown(obj: Object | None, old: Object | None) -> list[str]:
-    """As YAML, without its status, the marks and any Secret data."""
-    if obj is None:
-        return []
-    labels = {key: value for key, value in obj.labels.items() if key not in marks.COPY_LABELS}
-    annotations = {key: value for key, value in obj.annotations.items() if key not in marks.COPY_ANNOTATIONS}
-    annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    shown: Json = with_marks(obj, labels=labels, annotations=annotations).clone()
-    shown["metadata"] = {key: value for key, value in shown["metadata"].items() if key not in SERVER_METADATA}
-    shown.pop("status", None)
-    if obj.kind == "Secret":
-        data = (shown.get("data") or {}).items()
-        shown["data"] = {key: "(hidden)" if value == dig(old, "data", key) else "(hidden, new)" for key, value in data}
-    return yaml.safe_dump(dict(shown), allow_unicode=True, width=1000).splitlines()

@@ -2,7 +2,8 @@ import json
 
 import yaml
 
-from tests.tasks.fleet.shapes import deployment, divided, manifest, on, override, policy, selecting
+from tests.tasks.fleet.shapes import config_map, deployment, divided, manifest, on, override, policy, selecting
+from towline.tasks.fleet.works.diff import copy_diff
 
 
 def preview(fleet, tmp_path, *manifests, options=()):
@@ -59,3 +60,10 @@ def test_a_preview_of_an_invalid_policy_gives_the_hubs_reason(fleet, ns, tmp_pat
     done = preview(fleet, tmp_path, policy("p", ns, [{"apiVersion": "v1", "kind": "Secret"}], priorty=1))
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert 'unknown field "spec.priorty"' in done.stderr
+
+
+def test_a_diff_of_a_file_in_a_config_map_shows_only_the_changed_line():
+    text = "".join(f"setting-{number} = on\n" for number in range(100))
+    old, new = (config_map("a", "shop", {"file": each}) for each in (text, text.replace("-50 = on", "-50 = off")))
+    changed = [line.replace(" ", "") for line in copy_diff(old, new) if line[0] in "+-"]
+    assert changed == ["-setting-50=on", "+setting-50=off"]
