@@ -5,12 +5,24 @@ from itertools import chain
 
 import orjson
 
-from towline import Client, Failure, NotServed, Object, Wait, condition_is_true, dig, explains, find_condition, settings
+from towline import (
+    Client,
+    Failure,
+    NotServed,
+    Object,
+    Resource,
+    Wait,
+    condition_is_true,
+    dig,
+    explains,
+    find_condition,
+    settings,
+)
 from towline.tasks.fleet import marks
-from towline.tasks.fleet.api import BindingSpec, Cluster
+from towline.tasks.fleet.api import BindingSpec, Cluster, ClusterPropagationPolicy, PropagationPolicy
 from towline.tasks.fleet.clusters.access import MEMBERS
 from towline.tasks.fleet.hub import this_hub
-from towline.tasks.fleet.lookups import BINDING_KINDS, binding_kind, policies_for, works_of
+from towline.tasks.fleet.lookups import binding_kind, is_binding, works_of
 from towline.tasks.fleet.names import Ref
 from towline.tasks.fleet.policies.choice import choose
 from towline.tasks.fleet.works.copies import belongs_to, manifests_of, slot_for
@@ -20,22 +32,29 @@ from towline.tasks.fleet.works.copies import belongs_to, manifests_of, slot_for
 def follow(obj: Object, hub: Client) -> Iterator[str]:
     if settings().families and "fleet" not in settings().families:
         return
-    if obj.kind in [kind.kind for kind in BINDING_KINDS]:
+    if is_binding(obj):
         yield from _binding(hub, obj)
         return
     ref = Ref.of(obj)
     try:
-        choice = choose(obj, policies_for(hub, obj), this_hub())
+        local = hub.list(PropagationPolicy, obj.namespace) if obj.namespace else []
+        choice = choose(obj, [*local, *hub.list(ClusterPropagationPolicy)], this_hub())
         binding = hub.get(binding_kind(ref.namespace), ref.binding_key)
     except NotServed:
         return
     if choice.policy:
         lazy = ", and is lazy" if choice.policy.spec.activation_preference else ""
         yield f"policy: {choice.policy.KIND.kind} {choice.policy.key}, as {choice.why}{lazy}"
-    elif binding or not this_hub().refusal(obj):
+    elif binding or not (this_hub().refusal(obj) or _is_run_here(obj)):
         yield f"policy: none, as {choice.why}"
     if binding and dig(binding, "spec", "resource", "uid") == obj.uid:
         yield from _binding(hub, binding)
+
+
+def _is_run_here(obj: Object) -> bool:
+    """Whether it is of another family's kind, or a user's own controller's, and so not meant for members."""
+    others = (model.KIND for model in Resource.DEFINED if not model.__module__.startswith(f"{__package__}."))
+    return any((kind.api_version, kind.kind) == (obj["apiVersion"], obj.kind) for kind in others)
 
 
 def _binding(hub: Client, binding: Object) -> Iterator[str]:

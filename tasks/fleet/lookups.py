@@ -18,6 +18,7 @@ from towline import (
     dig,
     find_condition,
     index,
+    settings,
     withhold,
 )
 from towline.tasks.fleet import marks
@@ -42,10 +43,16 @@ R = TypeVar("R", bound=Resource)
 TEMPLATE_LEASE = "template"
 """Every task that is keyed by a template shares this lease."""
 BINDING_KINDS = (ResourceBinding.KIND, ClusterResourceBinding.KIND)
+_FEW_POLICIES = 16
+"""Reading so many costs about as much as a look-up for each of a template's labels."""
 
 
 def binding_kind(namespace: str) -> Kind:
     return ResourceBinding.KIND if namespace else ClusterResourceBinding.KIND
+
+
+def is_binding(obj: Object) -> bool:
+    return any((obj["apiVersion"], obj.kind) == (kind.api_version, kind.kind) for kind in BINDING_KINDS)
 
 
 def template_key(binding: Object) -> str:
@@ -80,12 +87,20 @@ def enqueue_all(ctx: Context, task: str, keys: Iterable[str]) -> int:
 
 
 def _selected(policy: Object) -> Iterator[str]:
+    """A selector with no name is filed twice: with all such of its namespace, and under a label that it needs."""
     for selector in dig(policy, "spec", "resourceSelectors") or [{}]:
-        yield (
-            f"{policy.namespace}/{selector['kind']}/{selector['name']}"
-            if selector.get("name")
-            else policy.namespace + "/"
-        )
+        if selector.get("name"):
+            yield f"{policy.namespace}/{selector['kind']}/{selector['name']}"
+            continue
+        yield f"{policy.namespace}/"
+        if labels := dig(selector, "labelSelector", "matchLabels"):
+            yield _under_label(policy.namespace, *min(labels.items()))
+        else:
+            yield _under_label(policy.namespace)
+
+
+def _under_label(namespace: str, key: str = "", value: str = "") -> str:
+    return f"{namespace} {key}={value}"
 
 
 def _binding_of(work: Object) -> Iterator[str]:
@@ -102,7 +117,7 @@ def _scheduling_fault(binding: Object) -> list[str]:
 
 
 _POLICY_KINDS = (PropagationPolicy, ClusterPropagationPolicy, OverridePolicy, ClusterOverridePolicy)
-_BY_SELECTED = {model.KIND: index(model, "selects", _selected) for model in _POLICY_KINDS}
+_BY_SELECTED = {model.KIND: index(model, "selectors", _selected) for model in _POLICY_KINDS}
 _BY_BINDING = index(Work, "binding", _binding_of)
 _BY_CLUSTER = {kind: index(kind, "cluster", _clusters_of) for kind in BINDING_KINDS}
 _BY_FAULT = {kind: index(kind, "lacks", _scheduling_fault) for kind in BINDING_KINDS}
@@ -137,7 +152,13 @@ def _candidates(client: Client, model: type[R], obj: Object) -> list[R]:
     namespace = obj.namespace if model.KIND.namespaced else ""
     if model.KIND.namespaced and not namespace:
         return []
-    selects, values = _BY_SELECTED[model.KIND], (f"{namespace}/", f"{namespace}/{obj.kind}/{obj.name}")
+    selects, values = _BY_SELECTED[model.KIND], [f"{namespace}/{obj.kind}/{obj.name}"]
+    # The index holds the namespace already. Naming it again costs decoding, and leaving it out a call for each watch.
+    unnamed = len(client.keys(model.KIND, namespace if settings().namespaces else "", where=selects(f"{namespace}/")))
+    if unnamed > _FEW_POLICIES:
+        values += [_under_label(namespace), *(_under_label(namespace, *label) for label in obj.labels.items())]
+    elif unnamed:
+        values.append(f"{namespace}/")
     found = {p.key: p for value in values for p in client.list(model.KIND, namespace, where=selects(value))}
     return [_parsed(model, _Version(policy)) for policy in found.values()]
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from towline import join_key
+
 
 class Link(NamedTuple):
     """Points at an object: by permanent id in a label, which can be selected, and by name in annotations."""
@@ -27,8 +29,8 @@ class Link(NamedTuple):
     def target(self, obj: Mapping[str, Any]) -> str | None:
         """The key of the object that `obj` points at."""
         annotations = obj["metadata"].get("annotations") or {}
-        name, namespace = annotations.get(self.name), annotations.get(self.namespace)
-        return f"{namespace}/{name}" if name and namespace else name or None
+        name = annotations.get(self.name)
+        return join_key(annotations.get(self.namespace, ""), name) if name else None
 
 
 POLICY = Link("propagationpolicy")
@@ -43,6 +45,7 @@ CLAIMED_BY = "resourcetemplate.karmada.io/claimed-by"
 MANAGED_BY = "binding.karmada.io/managed-by"
 RETAIN_REPLICAS = "resourcetemplate.karmada.io/retain-replicas"
 SKIP_NAMESPACE = "namespace.karmada.io/skip-auto-propagation"
+SERVICE_NAME = "kubernetes.io/service-name"
 DEPENDED_BY = "resourcebinding.karmada.io/depended-by-"
 
 TEMPLATE_UID = "resourcetemplate.karmada.io/uid"

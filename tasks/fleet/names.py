@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from towline import join_key
+
 SPACE_PREFIX = "karmada-es-"
 CREDENTIALS_NAMESPACE = "karmada-cluster"
 _SAFE_DIGITS = str.maketrans("0123456789", "456789bcdf")
@@ -87,7 +89,7 @@ class Ref(NamedTuple):
 
     @property
     def object_key(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return join_key(self.namespace, self.name)
 
     @property
     def key(self) -> str:
@@ -99,7 +101,7 @@ class Ref(NamedTuple):
 
     @property
     def binding_key(self) -> str:
-        return f"{self.namespace}/{self.binding_name}" if self.namespace else self.binding_name
+        return join_key(self.namespace, self.binding_name)
 
     @property
     def work_name(self) -> str:

@@ -15,6 +15,7 @@ from towline import (
 )
 from towline.tasks.fleet.api import BindingSpec, Work
 from towline.tasks.fleet.bindings.desired import with_decision
+from towline.tasks.fleet.bindings.groups import binding_of
 from towline.tasks.fleet.bindings.propagate import explained_key, template_of_work
 from towline.tasks.fleet.bindings.status import binding_status
 from towline.tasks.fleet.bindings.totals import is_aggregated, template_status
@@ -22,9 +23,7 @@ from towline.tasks.fleet.hub import this_hub
 from towline.tasks.fleet.lookups import (
     TEMPLATE_LEASE,
     all_members,
-    binding_kind,
     bound_templates,
-    template_key,
     template_ref,
     works_of,
 )
@@ -51,9 +50,8 @@ from towline.tasks.fleet.scheduling.schedule import Decision, is_scheduled_here,
 )
 def aggregate_status(key: str, ctx: Context) -> str:
     """Gather the status of a template's copies into its binding, and sum it onto the template."""
-    ref = template_ref(key)
-    binding = ctx.get(binding_kind(ref.namespace), ref.binding_key)
-    if binding is None or binding.deleting or template_key(binding) != ref.key:
+    ref, binding = template_ref(key), binding_of(ctx, key)
+    if binding is None:
         return "it has no binding"
     spec = BindingSpec.parse(binding["spec"])
     status = binding_status(binding, spec, works_of(ctx, binding, whole=False), _standing_decision(ctx, binding, spec))

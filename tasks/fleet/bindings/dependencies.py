@@ -30,7 +30,6 @@ from towline.tasks.fleet.names import Ref, suffix
 from towline.tasks.fleet.policies.choice import is_claimed, with_marks
 
 _BINDINGS = ResourceBinding.KIND
-_SERVICE_NAME = "kubernetes.io/service-name"
 _BY_REQUIRER = index(_BINDINGS, "requirer", lambda b: [f"{b.namespace}/{p['name']}" for p in _requirers(b)])
 
 
@@ -44,14 +43,14 @@ def _has_dependencies(binding: Object) -> list[str]:
 
 
 def _importer(endpoints: Object) -> Iterator[str]:
-    service = endpoints.labels[_SERVICE_NAME]
+    service = endpoints.labels[marks.SERVICE_NAME]
     if service.startswith("derived-"):
         name = service.removeprefix("derived-")
         yield Ref("multicluster.x-k8s.io/v1alpha1", "ServiceImport", endpoints.namespace, name).key
 
 
 # The only dependencies that are chosen by label, and so cannot be waited for by name.
-_SELECTED = Watch(to=_importer, when=lambda endpoints: endpoints.uid, labels={_SERVICE_NAME: None})
+_SELECTED = Watch(to=_importer, when=lambda endpoints: endpoints.uid, labels={marks.SERVICE_NAME: None})
 
 
 @controller(

@@ -54,6 +54,7 @@ from towline.tasks.fleet.lookups import (
     binding_kind,
     bound_templates,
     enqueue_all,
+    is_binding,
     policies_for,
     template_key,
     template_ref,
@@ -76,7 +77,7 @@ def template_of_work(work: Object) -> Iterator[str]:
 
 def explained_key(obj: Object) -> str | None:
     """The key under which an object is worked on, be it a template or a binding."""
-    if (obj["apiVersion"], obj.kind) in [(kind.api_version, kind.kind) for kind in BINDING_KINDS]:
+    if is_binding(obj):
         return template_key(obj)
     return Ref.of(obj).key if is_claimed(obj) or not this_hub().refusal(obj) else None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from towline import Json, Object, dig
+from towline.tasks.fleet import marks
 from towline.tasks.fleet.hub import OWN_CA
 from towline.tasks.fleet.pods import containers, group_kind, pod_spec
 
@@ -19,7 +20,7 @@ def dependencies_of(template: Object) -> list[Json]:
     elif kind == "multicluster.x-k8s.io/ServiceImport":
         service = f"derived-{template.name}"
         named = {("Service", service)}
-        selector = {"matchLabels": {"kubernetes.io/service-name": service}}
+        selector = {"matchLabels": {marks.SERVICE_NAME: service}}
         selected = [{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", **here, "labelSelector": selector}]
     named.discard(("ConfigMap", OWN_CA))
     pairs = sorted((kind, name) for kind, name in named if name)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import orjson
 
-from towline import Json, Object, dig, timestamp
+from towline import Json, Object, condition_is_true, dig, timestamp
 from towline.tasks.fleet.pods import group_kind
 from towline.tasks.fleet.works.health import COUNTERS, tracks_generation
 
@@ -34,7 +34,7 @@ def _has_caught_up(status: Json, template: Object) -> bool:
 
 
 def _is_true(status: Json, condition: str) -> bool:
-    return any(c.get("type") == condition and c.get("status") == "True" for c in status.get("conditions") or ())
+    return condition_is_true({"status": status}, condition)
 
 
 def _job(old: Json, sums: Json, statuses: Statuses) -> Json:

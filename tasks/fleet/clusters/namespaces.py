@@ -8,15 +8,16 @@ from towline import (
     Object,
     Watch,
     controller,
+    dig,
     everyone,
     owner,
     spec_changed,
 )
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.api import Cluster, ClusterOverridePolicy, Work
+from towline.tasks.fleet.clusters.spaces import SPACES, open_members
 from towline.tasks.fleet.hub import this_hub
-from towline.tasks.fleet.lookups import all_members, overrides_for
-from towline.tasks.fleet.names import cluster_of, execution_space
+from towline.tasks.fleet.lookups import overrides_for
 from towline.tasks.fleet.rendering.drafts import Draft
 from towline.tasks.fleet.rendering.overriders import OverrideError
 from towline.tasks.fleet.rendering.overrides import apply_overrides, override_annotations
@@ -24,14 +25,19 @@ from towline.tasks.fleet.rendering.render import base_manifest
 from towline.tasks.fleet.works.writing import write_work
 
 
+def _overridden(policy: Object) -> list[str]:
+    selectors = dig(policy, "spec", "resourceSelectors")
+    return everyone(policy) if not selectors or any(each["kind"] == Namespace.kind for each in selectors) else []
+
+
 @controller(
     "SyncNamespace",
     Namespace,
     when=lambda namespace: [namespace.labels, namespace.annotations, namespace.deleting],
     watches=[
-        Watch(Namespace, to=lambda space: everyone(space) if cluster_of(space.name) else (), when=spec_changed),
+        SPACES,
         Watch(Cluster, to=everyone, when=lambda cluster: [cluster.labels, cluster["spec"] | {"taints": None}]),
-        Watch(ClusterOverridePolicy, to=everyone, when=spec_changed),
+        Watch(ClusterOverridePolicy, to=_overridden, when=spec_changed),
         Watch(Work, to=owner(Namespace), when=spec_changed, namespace=ALL_NAMESPACES),
     ],
     uses={Work: "create update"},
@@ -44,10 +50,7 @@ def sync_namespace(namespace: Object, ctx: Context) -> str:
     if not hub.sends_namespace(namespace):
         return "not sent to members"
     overrides, faults, sent = overrides_for(ctx, namespace), [], 0
-    for member in all_members(ctx):
-        space = ctx.get(Namespace, execution_space(member.name))
-        if member.terminating or space is None or space.deleting:
-            continue
+    for member in open_members(ctx).values():
         try:
             manifest = base_manifest(namespace, hub)
             record = override_annotations(apply_overrides(manifest, overrides, member), secret=False)

@@ -1,6 +1,8 @@
 """Follows a policy's changes: watches the kinds that it selects, and has each template that it touches looked at."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 from towline import Context, Kind, NotServed, Object, Outcome, controller, dig, join_key
 from towline.tasks.fleet import marks
@@ -13,21 +15,24 @@ from towline.tasks.fleet.api import (
     PropagationPolicy,
 )
 from towline.tasks.fleet.api.shapes import ResourceSelector
+from towline.tasks.fleet.bindings.groups import binding_of
 from towline.tasks.fleet.bindings.propagate import TEMPLATES
 from towline.tasks.fleet.hub import can_propagate, this_hub
 from towline.tasks.fleet.lookups import BINDING_KINDS, enqueue_all, template_key
 from towline.tasks.fleet.names import Ref
 from towline.tasks.fleet.policies.choice import is_claimed, policy_id, policy_link, policy_rank, with_marks
 from towline.tasks.fleet.policies.lazy import first_seen_mark
+from towline.tasks.fleet.rendering.overrides import override_rank
 
 _DISCOVERY_SECONDS = 3
+_FINDS: dict[Any, str] = {"*.*": "get list watch"}
 
 
 @controller(
     "SyncPolicy",
     PropagationPolicy,
     reads=BINDING_KINDS,
-    uses={"*.*": "get list watch"},
+    uses=_FINDS,
     while_deleting=True,
     succeeded=None,
 )
@@ -40,7 +45,7 @@ def sync_policy(policy: Policy, ctx: Context) -> Outcome:
     "SyncClusterPolicy",
     ClusterPropagationPolicy,
     reads=BINDING_KINDS,
-    uses={"*.*": "get list watch"},
+    uses=_FINDS,
     while_deleting=True,
     succeeded=None,
 )
@@ -61,7 +66,7 @@ def _follow(ctx: Context, policy: Policy, finalizer: str) -> Outcome:
         api_version, _, kind_name = name.partition(" ")
         try:
             kind = ctx.resolve(api_version, kind_name)
-            if not can_propagate(api_version, kind_name) or (policy.namespace and not kind.namespaced):
+            if not _is_within_reach(policy, kind):
                 continue
             if name in selected and not policy.deleting:
                 ctx.subscribe(kind, TEMPLATES)
@@ -98,20 +103,34 @@ def _follow(ctx: Context, policy: Policy, finalizer: str) -> Outcome:
     return Outcome(f"selects or holds {count} templates", requeue_after=again)
 
 
+def _is_within_reach(policy: Policy | Override, kind: Kind) -> bool:
+    return can_propagate(kind.api_version, kind.kind) and (kind.namespaced or not policy.namespace)
+
+
 def _patience(templates: int) -> float:
     """Roughly the time that so many templates take, so that they are not all enqueued again meanwhile."""
     return min(0.5 + templates / 50, 60)
 
 
-def _reachable(ctx: Context, policy: Policy, kind: Kind) -> Iterator[Object]:
-    selectors = [s for s in policy.spec.resource_selectors if (s.api_version, s.kind) == (kind.api_version, kind.kind)]
-    places = [(policy.namespace or s.namespace or "") if kind.namespaced else "" for s in selectors]
-    if all(
-        s.name and "/" not in s.name and bool(at) == kind.namespaced for s, at in zip(selectors, places, strict=True)
-    ):
-        keys = [join_key(at, s.name or "") for s, at in zip(selectors, places, strict=True)]
-        return filter(None, (ctx.get(kind, key, whole=False) for key in keys))
-    return iter(ctx.list(kind, policy.namespace, whole=False))
+def _reachable(ctx: Context, policy: Policy | Override, kind: Kind) -> Iterator[Object]:
+    """The objects of one kind that the policy may select, found by name or label where its selectors allow."""
+    searches = set()
+    for selector in policy.spec.resource_selectors:
+        if (selector.api_version, selector.kind) != (kind.api_version, kind.kind):
+            continue
+        namespace = (policy.namespace or selector.namespace or "") if kind.namespaced else ""
+        if selector.name and "/" not in selector.name and bool(namespace) == kind.namespaced:
+            yield from filter(None, [ctx.get(kind, join_key(namespace, selector.name), whole=False)])
+        else:
+            searches.add(frozenset(_needed_labels(selector).items()))
+    for labels in [frozenset()] if frozenset() in searches else searches:
+        yield from ctx.list(kind, policy.namespace, labels=dict(labels), whole=False)
+
+
+def _needed_labels(selector: ResourceSelector) -> dict[str, str]:
+    """None if they are malformed, since the API server would refuse the search."""
+    wanted = selector.label_selector
+    return wanted.match_labels if wanted and not (selector.name or wanted.fault()) else {}
 
 
 def _bindings(ctx: Context, policy: Policy, kind: Kind, claim: dict[str, str]) -> list[Object]:
@@ -130,13 +149,13 @@ def _is_gone(ctx: Context, policy: Policy, binding: Object) -> bool:
     return template is None or template.uid != dig(binding, "spec", "resource", "uid")
 
 
-@controller("SyncOverride", OverridePolicy, reads=BINDING_KINDS, whole=False, succeeded=None)
+@controller("SyncOverride", OverridePolicy, reads=BINDING_KINDS, uses=_FINDS, whole=False, succeeded=None)
 def sync_override(policy: Override, ctx: Context) -> str:
     """Have the templates that an OverridePolicy may select rendered again."""
     return _render_again(ctx, policy)
 
 
-@controller("SyncClusterOverride", ClusterOverridePolicy, reads=BINDING_KINDS, whole=False, succeeded=None)
+@controller("SyncClusterOverride", ClusterOverridePolicy, reads=BINDING_KINDS, uses=_FINDS, whole=False, succeeded=None)
 def sync_cluster_override(policy: Override, ctx: Context) -> str:
     """Have the templates that a ClusterOverridePolicy may select rendered again."""
     return _render_again(ctx, policy)
@@ -145,15 +164,21 @@ def sync_cluster_override(policy: Override, ctx: Context) -> str:
 def _render_again(ctx: Context, policy: Override) -> str:
     """Templates that it applied to before have asked to be woken by it, so only those it selects now are left."""
     selectors = policy.spec.resource_selectors
-    if policy.namespace and selectors and all(s.name for s in selectors):
-        refs = [Ref(s.api_version, s.kind, policy.namespace, s.name or "") for s in selectors]
-        bindings = list(
-            filter(None, (ctx.get(BINDING_KINDS[0], r.binding_key) for r in refs if "/" not in r.binding_name))
-        )
+    if selectors and all(s.name or _needed_labels(s) for s in selectors):
+        bindings = list(_selected_bindings(ctx, policy))
     else:
         kinds = BINDING_KINDS[:1] if policy.namespace else BINDING_KINDS
         bindings = [b for kind in kinds for b in ctx.list(kind, policy.namespace) if _may_select(selectors, b)]
     return f"may select {enqueue_all(ctx, 'Propagate', map(template_key, bindings))} templates"
+
+
+def _selected_bindings(ctx: Context, policy: Override) -> Iterator[Object]:
+    for api_version, kind_name in {(s.api_version, s.kind) for s in policy.spec.resource_selectors}:
+        with suppress(NotServed):
+            kind = ctx.resolve(api_version, kind_name)
+            for obj in _reachable(ctx, policy, kind) if _is_within_reach(policy, kind) else ():
+                if override_rank(policy, obj) and (binding := binding_of(ctx, Ref.of(obj).key)):
+                    yield binding
 
 
 def _may_select(selectors: Sequence[ResourceSelector], binding: Object) -> bool:

@@ -37,7 +37,6 @@ from towline.tasks.fleet.services.slices import (
     MANAGER,
     MARKERS,
     MCS_LINK,
-    SERVICE_NAME,
     USERS,
     slice_like,
     users_of,
@@ -68,11 +67,11 @@ def _is_native(endpoints: Object) -> bool:
 
 def _by_slice(endpoints: Object) -> Iterator[str]:
     if _is_native(endpoints):
-        yield f"{endpoints.cluster}/{endpoints.namespace}/{endpoints.labels[SERVICE_NAME]}"
+        yield f"{endpoints.cluster}/{endpoints.namespace}/{endpoints.labels[marks.SERVICE_NAME]}"
 
 
 _EXPORTS = index(Work, "exports", lambda work: ["yes"] if _by_export(work) else [])
-_SLICES = Watch(to=_by_slice, when=content_changed, labels={SERVICE_NAME: None})
+_SLICES = Watch(to=_by_slice, when=content_changed, labels={marks.SERVICE_NAME: None})
 
 
 def _keys(hub: Client) -> set[str]:
@@ -112,7 +111,7 @@ def collect_endpoint_slices(key: str, ctx: Context) -> str:
         if is_ready(member):
             client = ctx.cluster(MEMBERS, cluster)
             ctx.subscribe(EndpointSlice, _SLICES, on=client)
-            found = client.list(EndpointSlice, namespace, labels={SERVICE_NAME: name})
+            found = client.list(EndpointSlice, namespace, labels={marks.SERVICE_NAME: name})
             slices = [_mirror(each, name) for each in found if _is_native(each)]
         else:
             slices = [manifests_of(work)[0] for work in existing]
@@ -138,7 +137,7 @@ def _mirror(endpoints: Object, service: str) -> Object:
     origin = (
         {"annotations": {marks.TEMPLATE_UID: uid}} if (uid := endpoints.annotations.get(marks.TEMPLATE_UID)) else {}
     )
-    return slice_like(endpoints, endpoints.name, {SERVICE_NAME: service}, **origin)
+    return slice_like(endpoints, endpoints.name, {marks.SERVICE_NAME: service}, **origin)
 
 
 def _work_name(manifest: Json) -> str:

@@ -1,6 +1,7 @@
 """DispatchEndpointSlices: gives each consumer of a MultiClusterService the slices of its providers."""
 
 from towline import Conflict, Context, Failure, Object, controller
+from towline.tasks.fleet import marks
 from towline.tasks.fleet.api.services import MultiClusterService
 from towline.tasks.fleet.clusters.spaces import SPACES, open_members
 from towline.tasks.fleet.failover.sight import is_ready
@@ -16,7 +17,6 @@ from towline.tasks.fleet.services.slices import (
     MANAGER,
     MCS_LINK,
     PROVIDER,
-    SERVICE_NAME,
     collected_view,
     slice_like,
     users_of,
@@ -68,5 +68,5 @@ def dispatch_endpoint_slices(mcs: MultiClusterService, ctx: Context) -> str:
 def _draft(mcs: MultiClusterService, source: Object, consumer: str) -> Draft:
     original, provider = manifests_of(source)[0], cluster_of(source.namespace) or ""
     name, origin = f"{provider}-{original['metadata']['name']}", {PROVIDER: provider}
-    manifest = slice_like(original, name, {SERVICE_NAME: mcs.name, MANAGER: DISPATCHER}, annotations=origin)
+    manifest = slice_like(original, name, {marks.SERVICE_NAME: mcs.name, MANAGER: DISPATCHER}, annotations=origin)
     return Draft(consumer, manifest, MCS_LINK.annotations(mcs.namespace, mcs.name), origin)

@@ -14,7 +14,6 @@ from towline.tasks.fleet.services.slices import (
     FOR_EXPORT,
     IMPORTER,
     MANAGER,
-    SERVICE_NAME,
     collected_view,
     slice_like,
     users_of,
@@ -44,7 +43,11 @@ def import_endpoint_slices(key: str, ctx: Context) -> str:
     for work in COLLECTED.of(ctx, key):
         if FOR_EXPORT in users_of(work) and not work.deleting:
             original = manifests_of(work)[0]
-            labels = {SERVICE_NAME: f"derived-{name}", MANAGER: IMPORTER, marks.WORK.id: work.labels[marks.WORK.id]}
+            labels = {
+                marks.SERVICE_NAME: f"derived-{name}",
+                MANAGER: IMPORTER,
+                marks.WORK.id: work.labels[marks.WORK.id],
+            }
             imported = f"imported-{cluster_of(work.namespace)}-{original['metadata']['name']}"
             slices.append(slice_like(original, imported, labels))
     ctx.apply_children(slices, namespace=namespace)

@@ -4,7 +4,6 @@ from towline import EndpointSlice, Json, Object
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.works.sets import WorkSet
 
-SERVICE_NAME = "kubernetes.io/service-name"
 MANAGER = "endpointslice.kubernetes.io/managed-by"
 IMPORTER = "endpointslice-controller.karmada.io"
 DISPATCHER = "endpointslice-dispatch-controller.karmada.io"

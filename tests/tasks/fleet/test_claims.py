@@ -1,7 +1,7 @@
 """Which policy holds a template over time: claims, releases, preemption and lazy activation."""
 
 from tests.tasks.fleet.driver import unique
-from tests.tasks.fleet.shapes import config_map, deployment, on, policy, selecting
+from tests.tasks.fleet.shapes import config_map, deployment, on, override, policy, selecting
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.policies.choice import claim_key, is_claimed
 from towline.testing import stays
@@ -115,3 +115,26 @@ def test_a_policy_with_several_broad_selectors_is_still_found_after_an_edit(flee
     fleet.wait(lambda: fleet.get(rules), lambda p: p.finalizers)
     fleet.patch(rules, {"spec": {"placement": on("member1")}})
     fleet.copy(fleet.apply(config_map("settings", ns)), "member1")
+
+
+def test_among_many_policies_each_kind_of_selector_is_found_and_an_override_wakes_only_its_own(fleet, ns):
+    first, second = (config_map(app, ns, labels={"app": app, "team": "shop"}) for app in ("app-0", "app-1"))
+    odd, named = config_map("odd", ns, labels={"odd": "yes"}), config_map("named", ns)
+
+    def by(**selector):
+        return [selecting(first, labelSelector=selector)]
+
+    apps = [f"app-{number}" for number in range(20)]
+    fleet.apply(
+        *(policy(app, ns, by(matchLabels={"team": "shop", "app": app}), on("member1")) for app in apps),
+        policy("odd", ns, by(matchExpressions=[{"key": "odd", "operator": "Exists"}]), on("member1")),
+        policy("named", ns, [selecting(named)], on("member1")),
+        *(templates := (first, second, odd, named)),
+    )
+    for template in templates:
+        assert fleet.copy(template, "member1").annotations[marks.POLICY.name] == template.name
+
+    red = [{"path": "/data/colour", "operator": "replace", "value": "red"}]
+    fleet.apply(tweak := override("red", ns, by(matchLabels={"app": "app-1"}), plaintext=red))
+    fleet.copy(second, "member1", lambda copy: copy["data"]["colour"] == "red")
+    assert "may select 1 templates" in fleet.run("SyncOverride", tweak.key).stdout

@@ -3,10 +3,12 @@ import pytest
 from tests.tasks.fleet.shapes import config_map, deployment, manifest, policy, selecting
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.api import ClusterPropagationPolicy, PropagationPolicy
+from towline.tasks.fleet.explain import follow
 from towline.tasks.fleet.hub import Hub
 from towline.tasks.fleet.names import Ref, binding_name, work_name
 from towline.tasks.fleet.policies.choice import choose, with_claim
 from towline.tasks.fleet.policies.lazy import user_digest
+from towline.tasks.redis.api import RedisCluster
 
 WEB = deployment("web", "shop", labels={"tier": "front"})
 BY_NAME, BY_KIND = selecting(WEB), selecting(WEB, namespace="shop")
@@ -123,3 +125,8 @@ def test_only_a_users_change_moves_the_lazy_digest():
     assert user_digest(touched, SHARED) == user_digest(WEB, SHARED)
     touched["metadata"]["labels"]["team"] = "a"
     assert user_digest(touched, SHARED) != user_digest(WEB, SHARED)
+
+
+def test_explain_says_that_no_policy_selects_a_template_but_not_an_object_of_another_family(hub, namespace):
+    assert list(follow(config_map("a", namespace), hub)) == ["policy: none, as no policy selects it"]
+    assert list(follow(RedisCluster.KIND("a", namespace), hub)) == []
