@@ -3,36 +3,19 @@
 The members run no controllers. Karmada's figures were measured in the same way on a like machine, its limits lifted.
 """
 
-import queue
-import re
-import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.figures import RUNS, Figure, cpu_seconds, main, medians, percentile
-from towline import (
-    Client,
-    ConfigMap,
-    Deployment,
-    Failure,
-    Kind,
-    Namespace,
-    Object,
-    Secret,
-    condition_is_true,
-    connect,
-    secret_data,
-)
+from benchmarks.figures import RUNS, Figure, main, medians, percentile
+from benchmarks.fleet_rig import Rig, count, running_fleet, stopwatch
+from towline import ConfigMap, Deployment, Kind, Namespace, Object, condition_is_true
 from towline.lab import Lab
-from towline.tasks.fleet.api import Cluster, PropagationPolicy, ResourceBinding
-from towline.tasks.fleet.clusters.join import wait_until_ready
-from towline.testing import Stack, wait_until
+from towline.tasks.fleet.api import PropagationPolicy, ResourceBinding
+from towline.testing import wait_until
 
 OBJECTS = 500
 EDITS = 100
-_WRITES = re.compile(r'^apiserver_request_total\{.*resource="(\w+)".*subresource="(\w*)",verb="(\w+)".*\} (\d+)', re.M)
 
 
 def run(lab: Lab) -> Iterator[Figure]:
@@ -60,58 +43,41 @@ def run(lab: Lab) -> Iterator[Figure]:
         ]
 
 
-def measure(lab: Lab, kind: Kind, objects: int = OBJECTS, member_count: int = 2) -> dict[str, float]:
-    with ExitStack() as cleanup:
-        clusters = [lab.add_cluster(controllers="hub", families=["fleet"])]
-        clusters += [lab.add_cluster(controllers="none") for _ in range(member_count)]
-        for cluster in clusters:
-            cleanup.callback(lab.remove_cluster, cluster)
-        hub, *members = (connect(cluster.kubeconfig) for cluster in clusters)
-        hub.create(Namespace("bench"))
-        for number in range(objects):
-            hub.create(_template(kind, f"app-{number}"))
-        stack = cleanup.enter_context(
-            Stack(
-                lab,
-                families=["fleet"],
-                cluster=clusters[0],
-                audit=False,
-                install=False,
-                worker_args=(),
-            )
-        )
-        for number, cluster in enumerate(clusters[1:], 1):
-            name = f"member{number}"
-            login = secret_data(token=cluster.token, caBundle=cluster.ca_file.read_text())
-            hub.create(Secret(name, "kube-system", data=login))
-            reach = {"apiEndpoint": cluster.url, "secretRef": {"namespace": "kube-system", "name": name}}
-            hub.create(Cluster.KIND(name, spec={"syncMode": "Push", **reach}))
-            wait_until_ready(hub, name, 60)
-        wait_until(lambda: all(member.get(Namespace, "bench") for member in members))
-        _wait_for_quiet(hub)
+def measure(lab: Lab, kind: Kind) -> dict[str, float]:
+    with running_fleet(lab, 2) as rig:
+        return propagate(rig, kind, OBJECTS) | {"edit": percentile(_edit_times(rig, kind), 0.5)}
 
-        ours = [process.pid for process in stack.processes]
-        writes, cpu, began = _writes(hub), cpu_seconds(ours), time.monotonic()
-        selector = {
-            "apiVersion": kind.api_version,
-            "kind": kind.kind,
-            "labelSelector": {"matchLabels": {"in": "bench"}},
-        }
-        hub.create(PropagationPolicy.KIND("all", "bench", spec={"resourceSelectors": [selector]}))
-        while any(_count(member, kind) < objects for member in members):
-            _pause(0.1, began)
-        delivered = time.monotonic() - began
-        settled = _wait_for_quiet(hub) - began
-        if not all(condition_is_true(binding, "FullyApplied") for binding in hub.list(ResourceBinding.KIND, "bench")):
-            raise RuntimeError("the hub went quiet before every binding was fully applied")
-        made = _writes(hub) - writes
-        return {
-            "rate": objects / delivered,
-            "settled": settled,
-            "writes": sum(count for (resource, _, _), count in made.items() if resource != "events") / objects,
-            "cpu": (cpu_seconds(ours) - cpu) * 1000 / objects,
-            "edit": percentile(_edit_times(hub, members, kind), 0.5),
-        }
+
+def propagate(rig: Rig, kind: Kind, objects: int) -> dict[str, float]:
+    """Join the members, store the objects, and time the policy that sends them all."""
+    hub = rig.hub
+    hub.create(Namespace("bench"))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(hub.create, (_template(kind, f"app-{number}") for number in range(objects))))
+    for number, cluster in enumerate(rig.clusters, 1):
+        rig.register(f"member{number}", cluster)
+    wait_until(lambda: all(member.get(Namespace, "bench") for member in rig.members))
+    rig.wait_for_quiet()
+
+    writes, cpu, began = rig.writes(), rig.cpu(), time.monotonic()
+    selector = {"apiVersion": kind.api_version, "kind": kind.kind, "labelSelector": {"matchLabels": {"in": "bench"}}}
+    hub.create(PropagationPolicy.KIND("all", "bench", spec={"resourceSelectors": [selector]}))
+    while any(count(member, kind, "bench") < objects for member in rig.members):
+        if time.monotonic() - began > 600:
+            raise TimeoutError("the copies did not arrive in ten minutes")
+        time.sleep(0.1 * objects / OBJECTS)
+    delivered = time.monotonic() - began
+    settled = rig.wait_for_quiet() - began
+    made, used = rig.writes() - writes, rig.cpu() - cpu
+    if sum(condition_is_true(each, "FullyApplied") for each in hub.list(ResourceBinding.KIND, "bench")) != objects:
+        raise RuntimeError("the hub went quiet before every binding was fully applied")
+    return {
+        "rate": objects / delivered,
+        "settled": settled,
+        "writes": (made.total() - made["events"]) / objects,
+        "events": made["events"] / objects,
+        "cpu": used * 1000 / objects,
+    }
 
 
 def _template(kind: Kind, name: str) -> Object:
@@ -123,59 +89,14 @@ def _template(kind: Kind, name: str) -> Object:
     return kind(name, "bench", metadata=metadata, spec=spec)
 
 
-def _count(member: Client, kind: Kind) -> int:
-    page = member.request("GET", kind.path("bench"), query={"limit": 1})
-    return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
-
-
-def _writes(hub: Client) -> Counter[tuple[str, str, str]]:
-    """Attempts too, by the API server's own count."""
-    counts: Counter[tuple[str, str, str]] = Counter()
-    for resource, subresource, verb, count in _WRITES.findall(hub.request("GET", "/metrics")):
-        if verb not in ("GET", "LIST", "WATCH") and resource != "leases":
-            counts[resource, subresource, verb] += int(count)
-    return counts
-
-
-def _wait_for_quiet(hub: Client) -> float:
-    """Wait until even Events have stopped. Returns when the last write of another kind was seen."""
-    seen, began = _writes(hub), time.monotonic()
-    last = began
-    while True:
-        _pause(2, began)
-        if not (new := _writes(hub) - seen):
-            return last
-        seen += new
-        last = time.monotonic() if any(resource != "events" for resource, _, _ in new) else last
-
-
-def _pause(seconds: float, began: float) -> None:
-    if time.monotonic() - began > 600:
-        raise TimeoutError("the fleet did not settle in ten minutes")
-    time.sleep(seconds)
-
-
-def _edit_times(hub: Client, members: list[Client], kind: Kind) -> Iterator[float]:
+def _edit_times(rig: Rig, kind: Kind) -> Iterator[float]:
     """From sending an edit until watches on both members have seen it."""
-    arrivals: queue.Queue[tuple[str, float]] = queue.Queue()
-
-    def watch(member: Client, since: str) -> None:
-        with suppress(Failure):
-            for events in member.api.watch(kind, "bench", {}, since):
-                for _, copy in events:
-                    arrivals.put((copy.annotations.get("edit", ""), time.monotonic()))
-
-    for member in members:
-        since = member.request("GET", kind.path("bench"), query={"limit": 1})["metadata"]["resourceVersion"]
-        threading.Thread(target=watch, args=(member, since), daemon=True).start()
-    for number in range(EDITS):
+    watches = [stopwatch(member, kind, "bench") for member in rig.members]
+    for number in map(str, range(EDITS)):
         time.sleep(0.1)
-        began, seen = time.monotonic(), []
-        hub.patch(kind(f"app-{number}", "bench"), {"metadata": {"annotations": {"edit": str(number)}}})
-        while len(seen) < len(members):
-            edit, moment = arrivals.get(timeout=30)
-            seen += [moment] * (edit == str(number))
-        yield (max(seen) - began) * 1000
+        began = time.monotonic()
+        rig.hub.patch(kind(f"app-{number}", "bench"), {"metadata": {"annotations": {"edit": number}}})
+        yield max(elapsed(began, lambda copy, sent=number: copy.annotations.get("edit") == sent) for elapsed in watches)
 
 
 if __name__ == "__main__":

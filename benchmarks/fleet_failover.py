@@ -4,32 +4,17 @@ The members run no controllers. `BENCH_MEMBERS` sets how many are idle; each is 
 """
 
 import os
-import queue
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from benchmarks.figures import RUNS, Figure, cpu_seconds, main, percentile
-from towline import (
-    Client,
-    Deployment,
-    EndpointSlice,
-    Failure,
-    Kind,
-    Object,
-    Secret,
-    Service,
-    connect,
-    dig,
-    secret_data,
-    settings,
-)
+from benchmarks.figures import RUNS, Figure, main, percentile
+from benchmarks.fleet_rig import running_fleet, stopwatch
+from towline import Client, Deployment, EndpointSlice, Service, dig, settings
 from towline.lab import Lab
 from towline.tasks.fleet.api import Cluster, PropagationPolicy
 from towline.tasks.fleet.api.services import MultiClusterService, ServiceImport
-from towline.tasks.fleet.clusters.join import wait_until_ready
 from towline.tasks.fleet.scheduling.members import Member
 from towline.testing import Stack, wait_until
 
@@ -37,34 +22,26 @@ MEMBERS = max(int(os.environ.get("BENCH_MEMBERS", "20")), 2)
 
 
 def run(lab: Lab) -> list[Figure]:
-    with ExitStack() as cleanup:
-        home = lab.add_cluster(controllers="hub", families=["fleet"])
-        cleanup.callback(lab.remove_cluster, home)
-        stack = cleanup.enter_context(Stack(lab, families=["fleet"], cluster=home, install=False, worker_args=()))
-        hub = connect(home.kubeconfig)
+    with ExitStack() as cleanup, running_fleet(lab, 2, audit=True) as rig:
+        hub, stack, (first, second) = rig.hub, rig.stack, rig.members
 
-        def join(number: int) -> Client:
-            cluster, name = lab.add_cluster(controllers="none"), f"member{number}"
+        def join(number: int) -> None:
+            cluster = lab.add_cluster(controllers="none")
             cleanup.callback(lab.remove_cluster, cluster)
-            login = secret_data(token=cluster.token, caBundle=cluster.ca_file.read_text())
-            hub.create(Secret(name, "kube-system", data=login))
-            secret = {"namespace": "kube-system", "name": name}
-            spec = {"syncMode": "Push", "apiEndpoint": cluster.url, "secretRef": secret}
-            hub.create(Cluster.KIND(name, spec=spec | {"impersonatorSecretRef": secret}))
-            wait_until_ready(hub, name, 120)
-            return connect(cluster.kubeconfig)
+            rig.register(f"member{number}", cluster, impersonator=True)
 
-        first, second = join(1), join(2)
+        for number, cluster in enumerate(rig.clusters, 1):
+            rig.register(f"member{number}", cluster, impersonator=True)
         _wait_for_quiet(hub, stack)
         endpoints = list(_endpoint_times(hub, first, second))
         evictions = list(_eviction_times(hub, first, second))
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(join, range(3, MEMBERS + 1)))
         _wait_for_quiet(hub, stack)
-        seconds, ours = 3 * settings().fleet_probe_seconds, [process.pid for process in stack.processes]
-        before, cpu = len(stack.user.writes()), cpu_seconds(ours)
+        seconds = 3 * settings().fleet_probe_seconds
+        before, cpu = len(stack.user.writes()), rig.cpu()
         time.sleep(seconds)
-        writes, busy = len(stack.user.writes()) - before, (cpu_seconds(ours) - cpu) / seconds
+        writes, busy = len(stack.user.writes()) - before, (rig.cpu() - cpu) / seconds
 
     typical, slowest, idle = percentile(endpoints, 0.5), max(evictions), f"Fleet, {MEMBERS} idle members"
     return [
@@ -91,33 +68,12 @@ def _wait_for_quiet(hub: Client, stack: Stack) -> None:
             return
 
 
-def _stopwatch(member: Client, kind: Kind) -> Callable[[float, Callable[[Object], bool]], float]:
-    """A function for the milliseconds from a moment until a watch on the member shows an object that passes a test."""
-    arrivals: queue.Queue[tuple[Object, float]] = queue.Queue()
-
-    def watch(since: str) -> None:
-        with suppress(Failure):
-            for events in member.api.watch(kind, "default", {}, since):
-                for change, obj in events:
-                    if change in ("ADDED", "MODIFIED"):
-                        arrivals.put((obj, time.monotonic()))
-
-    def elapsed(began: float, test: Callable[[Object], bool]) -> float:
-        while True:
-            obj, moment = arrivals.get(timeout=60)
-            if moment > began and test(obj):
-                return (moment - began) * 1000
-
-    since = member.request("GET", kind.path("default"))["metadata"]["resourceVersion"]
-    threading.Thread(target=watch, args=(since,), daemon=True).start()
-    return elapsed
-
-
 def _endpoint_times(hub: Client, provider: Client, consumer: Client) -> Iterator[float]:
     sides = {"providerClusters": [{"name": "member1"}], "consumerClusters": [{"name": "member2"}]}
     hub.create(Service("cache", "default", spec={"ports": [{"port": 6379}]}))
     hub.create(MultiClusterService.KIND("cache", "default", spec={"types": ["CrossCluster"], **sides}))
-    elapsed, metadata = _stopwatch(consumer, EndpointSlice), {"labels": {"kubernetes.io/service-name": "cache"}}
+    elapsed = stopwatch(consumer, EndpointSlice, "default")
+    metadata = {"labels": {"kubernetes.io/service-name": "cache"}}
     for number in range(1 + 30 * RUNS):
         endpoints, began = [{"addresses": [f"10.1.{number // 250}.{number % 250 + 1}"]}], time.monotonic()
         provider.apply(EndpointSlice("cache-x", "default", metadata=metadata, addressType="IPv4", endpoints=endpoints))
@@ -133,7 +89,7 @@ def _endpoint_times(hub: Client, provider: Client, consumer: Client) -> Iterator
 
 def _eviction_times(hub: Client, first: Client, second: Client) -> Iterator[float]:
     """A taint that is not tolerated is due at once, provided that the pace allows another eviction."""
-    elapsed = _stopwatch(second, Deployment)
+    elapsed = stopwatch(second, Deployment, "default")
     groups = [{"affinityName": name, "clusterNames": [name]} for name in ("member1", "member2")]
     for name in (f"app-{number}" for number in range(2 * RUNS)):
         pod = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app:1"}]}}
