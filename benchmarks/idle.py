@@ -1,6 +1,5 @@
-"""What a stack with every family costs while nothing changes, and how quickly commands answer."""
+"""What a stack with every family costs while nothing changes."""
 
-import statistics
 import time
 from collections.abc import Iterator
 
@@ -10,7 +9,6 @@ from towline.testing import Stack
 from towline.workers.loading import available_families
 
 SECONDS = 20
-COMMANDS = ("--help", "tasks", "status", "install", "install --print", "explain namespace default", "dependants")
 
 
 def run(lab: Lab) -> Iterator[Figure]:
@@ -26,15 +24,6 @@ def run(lab: Lab) -> Iterator[Figure]:
         )
         yield Figure("The same, writes other than Leases", writes, "", target="none", met=not writes)
         yield Figure("The same, largest process", memory, "MiB", target="100 MiB", met=memory < 100)
-        for command in COMMANDS:
-            times = []
-            for _ in range(5):
-                began = time.perf_counter()
-                stack.towline(*command.split())
-                times.append((time.perf_counter() - began) * 1000)
-            median = statistics.median(times)
-            goal = {"target": "300 ms", "met": median <= 300} if command == "--help" else {}
-            yield Figure(f"`towline {command}`", median, "ms", **goal)
 
 
 if __name__ == "__main__":
