@@ -61,6 +61,8 @@ class _Connection(Connection):
         credentials = {"username": OPERATOR, "password": login.password, "protocol": 2, "driver_info": None}
         super().__init__(host, port, socket_timeout=DEADLINE, socket_connect_timeout=DEADLINE, **credentials)  # type: ignore[no-untyped-call]
         self._authorities = login.authorities
+        # The default handler ties the parser to itself, and so would keep its 32 KB until a collection.
+        self._parser.pubsub_push_handler_func = None
 
     def _connect(self) -> socket.socket:
         plain: socket.socket = super()._connect()  # type: ignore[no-untyped-call]
