@@ -25,7 +25,7 @@ def run(lab: Lab) -> Iterator[Figure]:
     yield Figure(name, ours, "s", theirs, "redis-cli --cluster create", "3 times faster", ours * 3 <= theirs)
 
     with operator(lab, audit=True) as (stack, hub, namespace):
-        for rig in [Rig(hub, namespace, f"idle{number}") for number in range(_IDLE_CLUSTERS)]:
+        for rig in [Rig(hub, namespace, f"idle{number}").create() for number in range(_IDLE_CLUSTERS)]:
             rig.wait()
         # The last Events are still on their way.
         time.sleep(5)
@@ -40,7 +40,7 @@ def run(lab: Lab) -> Iterator[Figure]:
 
 def _form(hub: Client, namespace: str, name: str, way: Callable[[Rig], float]) -> float:
     # A layout that is refused keeps the servers blank until the clock starts.
-    rig = Rig(hub, namespace, name, replicasPerShard=1, slots=["0"])
+    rig = Rig(hub, namespace, name).create(replicasPerShard=1, slots=["0"])
     rig.wait("InvalidSlots")
 
     def all_ready() -> bool:

@@ -53,7 +53,7 @@ CASES = [
 def run(lab: Lab) -> Iterator[Figure]:
     with operator(lab) as (_, hub, namespace):
         for number, case in enumerate(CASES):
-            rig = Rig(hub, namespace, f"moves{number}", image=case.image)
+            rig = Rig(hub, namespace, f"moves{number}").create(image=case.image)
             rig.wait()
             _fill(rig, case.keys)
             runs = []

@@ -6,9 +6,9 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
-from towline import Client, Namespace, Object, Secret, connect, find_condition, secret_text
+from towline import Client, Json, Namespace, Object, Secret, connect, find_condition, secret_text
 from towline.lab import Lab, binary
 from towline.tasks.redis import RedisCluster
 from towline.tasks.redis.server import read_server
@@ -17,7 +17,10 @@ from towline.tasks.redis.wire import Login, Wire
 from towline.testing import Stack, wait_until
 
 PORT = 6379
-_RESOURCES = {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"memory": "2Gi"}}
+SPEC: Json = {
+    "replicasPerShard": 0,
+    "resources": {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"memory": "2Gi"}},
+}
 
 
 @contextmanager
@@ -43,12 +46,17 @@ def moment(condition: Callable[[], object], timeout: float = 600) -> float:
 
 
 class Rig:
-    """A cluster with no volumes, so that what is timed is the protocol and not this machine's disk."""
+    """One cluster, which need not exist yet."""
 
-    def __init__(self, hub: Client, namespace: str, name: str, **spec: Any) -> None:
-        self.hub, self.key = hub, f"{namespace}/{name}"
-        spec = {"replicasPerShard": 0, "storage": {"ephemeral": True}, "resources": _RESOURCES} | spec
-        self.created = hub.create(RedisCluster.KIND(name, namespace, spec=spec))
+    def __init__(self, hub: Client, namespace: str, name: str) -> None:
+        self.hub, self.namespace, self.name, self.key = hub, namespace, name, f"{namespace}/{name}"
+
+    def create(self, **spec: Any) -> Self:
+        """With no volumes, so that what is timed is the protocol and not this machine's disk."""
+        self.hub.create(
+            RedisCluster.KIND(self.name, self.namespace, spec=SPEC | {"storage": {"ephemeral": True}} | spec)
+        )
+        return self
 
     @property
     def object(self) -> Object:
@@ -57,10 +65,10 @@ class Rig:
         return found
 
     def edit(self, **spec: Any) -> None:
-        self.hub.patch(self.created, {"spec": spec}, guard=False)
+        self.hub.patch(self.object, {"spec": spec}, guard=False)
 
     def delete(self) -> None:
-        self.hub.delete(self.created, guard=False)
+        self.hub.delete(self.object, guard=False)
 
     def says(self, reason: str) -> bool:
         found = self.object
