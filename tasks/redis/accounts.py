@@ -15,8 +15,9 @@ from towline.tasks.redis.settings import directive
 
 DEFAULT = "default"
 MAX_PASSWORD = 1024
+DENIED = ("-flushall", "-flushdb", "-keys")
 
-_DEFAULT_RULES = ("+@all", "-acl", "+acl|whoami", "-flushall", "-flushdb", "-keys", "~*", "&*")
+_DEFAULT_RULES = ("+@all", "-acl", "+acl|whoami", *DENIED, "~*", "&*")
 _EXPORTER_RULES = (
     *("+ping", "+info", "+client|setname", "+client|list", "+command|info", "+memory|usage"),
     *("+latency|latest", "+latency|histogram", "+slowlog|len", "+slowlog|get", "+cluster|info", "+cluster|slots"),
@@ -63,6 +64,11 @@ class Accounts(Model):
 
 def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def replication_password(operator_password: str) -> str:
+    """It differs from the operator's because `CONFIG GET masterauth` shows it."""
+    return sha256(f"replication {operator_password}")
 
 
 def password_hashes(password: str) -> tuple[str, ...]:

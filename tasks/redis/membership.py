@@ -15,8 +15,14 @@ def joinable(s: Snapshot) -> list[Member]:
 
 def introductions(s: Snapshot) -> list[tuple[Member, Member]]:
     """Who should send MEET to whom. A MEET carries the sender's address and role, which gossip is slow to spread."""
-    members = joinable(s)
-    return [(a, b) for a in members for b in members if a is not b and (not knows(a, b) or not _knows_role(b, a))]
+    doubts = [(a, b) for a, b in _doubts_among(s, joinable(s)) if a is not b]
+    pairs = [(a, b) for a, b in doubts if not knows(a, b)] + [(b, a) for a, b in doubts if not _knows_role(a, b)]
+    return list(dict.fromkeys(pairs))
+
+
+def _doubts_among(s: Snapshot, members: list[Member]) -> list[tuple[Member, Member]]:
+    among = set(members)
+    return [(member, other) for member, other in s.doubts if member in among and other in among]
 
 
 def knows(member: Member, other: Member) -> bool:
@@ -88,7 +94,7 @@ def to_forget(s: Snapshot) -> list[str]:
     """IDs that no pod has. While any pod is silent it may be one of them, so none is forgotten."""
     if len(s.live) < len(s.members):
         return []
-    peers = [peer for member in s.live for peer in member.server.view.values() if peer.id not in s.by_id]
+    peers = s.podless
     wanted = {peer.id for peer in peers if peer.slots} | {member.me.follows for member in s.live}
     # Forgetting a node drops the marks that name it, and with them the last trace of a half-done move.
     wanted |= {id for member in s.marking for id in (*member.me.importing.values(), *member.me.migrating.values())}
@@ -117,11 +123,10 @@ def unsettled(s: Snapshot) -> str:
 
 
 def disagreement(s: Snapshot, members: list[Member]) -> str:
-    for member in members:
-        for other in members:
-            seen = member.server.view.get(other.me.id)
-            if not (seen and knows(member, other) and seen.connected) or seen.failing:
-                return f"{member.pod} is not in touch with {other.pod}"
-            if not _knows_role(member, other) or (seen.slots != other.me.slots and not s.moving):
-                return f"{member.pod} has not learnt the role and slots of {other.pod} yet"
+    for member, other in _doubts_among(s, members):
+        seen = member.server.view.get(other.me.id)
+        if not (seen and seen.standing and knows(member, other)):
+            return f"{member.pod} is not in touch with {other.pod}"
+        if not _knows_role(member, other) or (seen.slots != other.me.slots and not s.moving):
+            return f"{member.pod} has not learnt the role and slots of {other.pod} yet"
     return ""

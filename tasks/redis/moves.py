@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from towline import timestamp
 from towline.tasks.redis.slots import ALL, NONE, Slots, chosen_layout, even_layout, resized_layout
@@ -80,10 +81,13 @@ def _planning(s: Snapshot, layout: Sequence[Slots], reason: str = "", obstacle: 
 
 
 def moves_towards(s: Snapshot, plan: dict[int, Slots]) -> list[Move]:
+    givers = {
+        m: own for m, own in s.owned.items() if s.primaries.get(m.shard) is not m or own - plan.get(m.shard, NONE)
+    }
     return [
         Move(source, target, slots)
         for shard, target in s.primaries.items()
-        for source, owned in s.owned.items()
+        for source, owned in givers.items()
         if source is not target and (slots := owned & plan.get(shard, NONE))
     ]
 
@@ -194,7 +198,7 @@ def migration_status(s: Snapshot) -> Migration | None:
         total=total,
         progress=f"{moved}/{total}",
         progressed_at=before.progressed_at if before and stalled else timestamp(s.at, micro=True),
-        moves=tuple(_slot_moves(s))[:_LISTED_MOVES],
+        moves=tuple(islice(_slot_moves(s), _LISTED_MOVES)),
     )
 
 
@@ -211,6 +215,7 @@ def _slot_moves(s: Snapshot) -> Iterator[SlotMove]:
                     destination_marked=target,
                 )
     for destination, planned in s.plan.items():
-        for source_shard, owned in enumerate(s.layout):
-            if source_shard != destination and (slots := (owned & planned) - s.marked):
-                yield SlotMove(slots=str(slots), source=source_shard, destination=destination)
+        if lacking := planned - s.layout[destination] - s.marked:
+            for source_shard, owned in enumerate(s.layout):
+                if slots := owned & lacking:
+                    yield SlotMove(slots=str(slots), source=source_shard, destination=destination)

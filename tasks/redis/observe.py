@@ -26,7 +26,7 @@ from towline import (
 )
 from towline.tasks.redis import exposure, manifests, pod, settings
 from towline.tasks.redis.api import RedisCluster
-from towline.tasks.redis.server import read_server
+from towline.tasks.redis.server import Peer, read_server
 from towline.tasks.redis.slots import Slots
 from towline.tasks.redis.snapshot import Member, Snapshot, pod_counts
 from towline.tasks.redis.status import Failover, Loss
@@ -95,12 +95,14 @@ def observe(cluster: RedisCluster, ctx: Context, internal: Json | None, *, live:
     login = _login(cluster, internal)
     wires = {m.pod: Wire(m.pod, m.ip, cluster.spec.port, login, ctx.guard) for m in members if m.ip and login}
     watched = settings.watched(cluster)
+    # Every server lists every other, nearly always in the same words.
+    peer = cache(Peer.parse)
 
     def ask(member: Member) -> Member:
         if member.pod not in wires:
             return member
         try:
-            return replace(member, answer=read_server(wires[member.pod], member.shard, watched))
+            return replace(member, answer=read_server(wires[member.pod], member.shard, watched, peer))
         except (NoAnswer, Refused) as error:
             return replace(member, trouble=str(error)) if member.running else member
 

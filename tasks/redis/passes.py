@@ -29,12 +29,11 @@ def run_pass(cluster: RedisCluster, ctx: Context, steps: Mapping[str, Step], *, 
         return Outcome("suspended, so nothing was done")
     began = time.monotonic()
     with observe(cluster, ctx, read_internal(cluster, ctx), live=live) as scene:
-        # A silent pod makes every look slow, and must not keep a worker to itself.
-        rest = 1.0 if time.monotonic() - began > 1 else 0.0
+        look = time.monotonic() - began
         note_progress(scene)
         needs = decide(scene.snapshot)
         message = report(scene, needs)
-        delay = max(rest, _pace(scene.snapshot, message))
+        delay = _pace(scene.snapshot, message, look)
         try:
             if own := next((need for need in needs if need.actor == ctx.task.name), None):
                 return Outcome(_take_step(scene, steps[own.reason]) or own.message, requeue_after=delay, done=False)
@@ -62,29 +61,32 @@ def _hand_on(s: Snapshot, ctx: Context, needs: Sequence[Need], message: str, del
     actors = list(dict.fromkeys(need.actor for need in needs if need.actor))
     for actor in actors:
         ctx.enqueue(actor)
+    result = message if ctx.task.name == INSPECT else f"nothing to do now; the cluster's status is: {message}"
     if all(need.held for need in needs):
-        return Outcome(message)
+        return Outcome(result)
     if not all(member.running for member in s.members):
         # The pod's next change wakes InspectCluster anyway.
         delay = max(delay, 0.5)
     if ctx.task.name != INSPECT:
         ctx.enqueue(INSPECT, after=max(delay, 1) if actors else delay)
-        return Outcome(f"nothing for {ctx.task.name} to do now: {message}")
+        return Outcome(result)
     # An actor at work looks again by itself, and hands on when it is done.
-    return Outcome(message, requeue_after=max(delay, 1) if actors else delay, done=False)
+    return Outcome(result, requeue_after=max(delay, 1) if actors else delay, done=False)
 
 
-def _pace(s: Snapshot, message: str) -> float:
-    """Look again soon after any progress, and less often the longer nothing changes."""
+def _pace(s: Snapshot, message: str, look: float) -> float:
+    """Look again soon after any progress, and less often the longer nothing changes and the longer a `look` takes."""
+    # A silent pod makes every look slow, and must not keep a worker to itself.
+    quickest = 1.0 if look > 1 else _QUICKEST
     ready = find_condition(s.cluster, "Ready") or {}
     if ready.get("message") != message:
-        return _QUICKEST
+        return quickest
     # The condition's time is cut to whole seconds.
     idle = s.since(ready["lastUpdateTime"]) - 1
     if s.cluster.status.migration:
         idle = min(idle, s.since(s.cluster.status.migration.progressed_at))
     # The servers' own timers run for a few seconds.
-    return min(max(idle / (50 if idle < 3 else 10), _QUICKEST), _SLOWEST)
+    return min(max(idle / (50 if idle < 3 else 10), min(2 * look, idle, 1), quickest), _SLOWEST)
 
 
 def _manifest_inputs(cluster: RedisCluster) -> object:

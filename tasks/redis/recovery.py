@@ -115,6 +115,6 @@ def lost(s: Snapshot, slots: Slots) -> Slots:
     """Those of the ownerless slots that had a server which is no more."""
     if not s.cluster.status.formed:
         return NONE
-    of_dead = Slots.union(p.slots for member in s.live for p in member.server.view.values() if p.id not in s.by_id)
+    of_dead = Slots.union(peer.slots for peer in s.podless)
     of_new = Slots.union(planned for shard, planned in s.plan.items() if s.primaries.get(shard) not in s.owned)
     return slots & (of_dead | of_new)

@@ -26,8 +26,8 @@ def stuck(s: Snapshot) -> list[Member]:
 
 
 def stillborn(s: Snapshot) -> list[Member]:
-    """Outdated pods that run no server. Replacing one risks nothing, and is how a bad image or request is undone."""
-    return [m for m in s.members if m.outdated and m.stopped and not (m.terminating or m.host_gone)]
+    """Outdated pods that serve nothing. Replacing one risks nothing, and is how a bad image or request is undone."""
+    return [m for m in s.members if m.outdated and (m.stopped or s.unused) and not (m.terminating or m.host_gone)]
 
 
 def roll_step(s: Snapshot) -> Step | None:

@@ -56,6 +56,9 @@ def dead_primary(s: Snapshot) -> Iterator[Need]:
 def ownerless_slots(s: Snapshot) -> Iterator[Need]:
     if emptied := recovery.emptied(s):
         yield Need(ENSURE_SLOTS, "Emptied", f"{_pods(emptied)} came back empty, and no copy is left")
+    # A new cluster gets its settings first. One that needs a restart would otherwise roll it as soon as it was up.
+    if s.unused and (settings.untried(s.cluster) or s.stale_objects or any(member.outdated for member in s.members)):
+        return
     if slots := recovery.ownerless(s):
         yield Need(ENSURE_SLOTS, "AssigningSlots", f"assigning slots {slots.brief()}")
 
@@ -76,7 +79,7 @@ def dead_pods(s: Snapshot) -> Iterator[Need]:
     if (stuck := restarts.stuck(s)) and not any(promotion.mode for promotion in recovery.promotions(s)):
         yield Need(HEAL_POD, "HostGone", f"deleting {_pods(stuck)}, whose host is gone")
     if stillborn := restarts.stillborn(s):
-        yield Need(HEAL_POD, "ReplacingPod", f"replacing {_pods(stillborn)}, outdated and not running")
+        yield Need(HEAL_POD, "ReplacingPod", f"replacing {_pods(stillborn)}, outdated and serving nothing")
 
 
 def strangers(s: Snapshot) -> Iterator[Need]:

@@ -1,9 +1,10 @@
 """What one server says about itself and its peers."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 
 from towline.tasks.redis.slots import NONE, Slots
 from towline.tasks.redis.wire import Command, NoAnswer, Wire, fields, text
@@ -53,6 +54,33 @@ class Peer:
     def failing(self) -> bool:
         return not self.flags.isdisjoint(("fail", "fail?"))
 
+    @classmethod
+    def parse(cls, id: str, address: str, flags: str, follows: str, rest: str) -> Self:
+        """From the words of a line, without its two timestamps."""
+        epoch, link, *words = rest.split()
+        endpoint, _, bus_port = address.partition(",")[0].partition("@")
+        ip, _, port = endpoint.rpartition(":")
+        marks = [word[1:-1] for word in words if word[0] == "["]
+        return cls(
+            id,
+            ip,
+            int(port),
+            int(bus_port),
+            frozenset(flags.split(",")),
+            None if follows == "-" else follows,
+            int(epoch),
+            link == "connected",
+            Slots.parse(",".join(word for word in words if word[0] != "[")),
+            importing=_marks(marks, "-<-"),
+            migrating=_marks(marks, "->-"),
+        )
+
+    @cached_property
+    def standing(self) -> tuple[object, ...] | None:
+        """All that the nodes should agree on about this one. `None` if it is out of touch."""
+        in_touch = self.connected and not self.failing and "noaddr" not in self.flags
+        return (*self.address, self.is_primary, self.follows, self.slots.bits) if in_touch else None
+
 
 @dataclass(frozen=True)
 class Server:
@@ -88,7 +116,7 @@ class Server:
         return len(self.view) == 1 and not self.me.slots and not self.keys
 
 
-def read_server(wire: Wire, shard: int, settings: Iterable[str]) -> Server:
+def read_server(wire: Wire, shard: int, settings: Iterable[str], peer: Callable[..., Peer] = Peer.parse) -> Server:
     """Raises `NoAnswer` or `Refused`."""
     info_text, state, nodes, config_pairs, feeder, stamp_fields, commands = wire.ask_all(
         [
@@ -107,19 +135,18 @@ def read_server(wire: Wire, shard: int, settings: Iterable[str]) -> Server:
         raise NoAnswer(f"{wire.pod} does not answer: another pod has its address")
     if info["loading"] == "1":
         raise NoAnswer(f"{wire.pod} is loading its data")
-    view = parse_nodes(text(nodes))
+    view = parse_nodes(text(nodes), peer)
     stamp = fields(stamp_fields)
     atomic: Engine | None = "redis" if commands[0] else "valkey" if commands[1] else None
     jobs, job_error = _jobs(wire.ask(*_JOB_LISTS[atomic])) if atomic else (NONE, "")
     product = info.get("server_name", "redis")
     down = int(info.get("master_link_down_since_seconds", -1))
-    databases = [value for name, value in info.items() if name[:2] == "db" and value.startswith("keys=")]
     return Server(
         me=next(peer for peer in view.values() if "myself" in peer.flags),
         view=view,
         ok=b"cluster_state:ok" in state,
         version=f"{product} {info.get(f'{product}_version', info['redis_version'])}",
-        keys=sum(int(value[5:].partition(",")[0]) for value in databases),
+        keys=sum(key_counts(text(info_text)).values()),
         used_memory=int(info["used_memory"]) - int(info["mem_not_counted_for_evict"]),
         dataset=max(0, int(info["used_memory"]) - int(info["used_memory_startup"]) - _buffers(info)),
         max_memory=int(info["maxmemory"]),
@@ -138,6 +165,11 @@ def read_server(wire: Wire, shard: int, settings: Iterable[str]) -> Server:
     )
 
 
+def key_counts(info: str) -> dict[int, int]:
+    """By database, from a reply to `INFO keyspace`."""
+    return {int(database): int(keys) for database, keys in re.findall(r"\ndb([0-9]+):keys=([0-9]+)", info)}
+
+
 def _buffers(info: Mapping[str, str]) -> int:
     names = ("mem_total_replication_buffers", "mem_clients_normal", "mem_cluster_links", "mem_aof_buffer")
     return sum(int(info.get(name, 0)) for name in names)
@@ -152,33 +184,13 @@ def _jobs(reply: list[Any]) -> tuple[Slots, str]:
     return Slots.parse(",".join(running).replace(" ", ",")), error
 
 
-def parse_nodes(listing: str) -> dict[str, Peer]:
-    peers = {}
-    for line in listing.splitlines():
-        id, address, flags, follows, _, _, epoch, link, *rest = line.split()
-        if "handshake" in flags:
-            continue
-        endpoint, _, bus_port = address.partition(",")[0].partition("@")
-        ip, _, port = endpoint.rpartition(":")
-        marks = [word[1:-1] for word in rest if word[0] == "["]
-        peers[id] = Peer(
-            id,
-            ip,
-            int(port),
-            int(bus_port),
-            frozenset(flags.split(",")),
-            None if follows == "-" else follows,
-            int(epoch),
-            link == "connected",
-            _slots(",".join(word for word in rest if word[0] != "[")),
-            importing=_marks(marks, "-<-"),
-            migrating=_marks(marks, "->-"),
-        )
-    return peers
-
-
-# Every node lists the same few layouts, pass after pass.
-_slots = lru_cache(512)(Slots.parse)
+def parse_nodes(listing: str, peer: Callable[..., Peer] = Peer.parse) -> dict[str, Peer]:
+    lines = (line.split(" ", 6) for line in listing.splitlines())
+    return {
+        id: peer(id, address, flags, follows, rest)
+        for id, address, flags, follows, _, _, rest in lines
+        if "handshake" not in flags
+    }
 
 
 def _marks(marks: list[str], arrow: str) -> dict[int, str]:

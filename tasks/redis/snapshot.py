@@ -80,6 +80,28 @@ class Snapshot:
         return shards
 
     @cached_property
+    def unused(self) -> bool:
+        """A new cluster whose servers are all up, and have neither met nor been given anything."""
+        return not self.cluster.status.formed and all(m.answer and m.server.blank for m in self.members)
+
+    @cached_property
+    def doubts(self) -> list[tuple[Member, Member]]:
+        """Each server with each one that it does not see as that one sees itself. The only walk over all pairs."""
+        truths = [(other, other.me.id, other.me.standing) for other in self.live]
+        views = [(member, member.server.view) for member in self.live]
+        return [
+            (member, other)
+            for member, view in views
+            for other, id, standing in truths
+            if not (standing and id in view and view[id].standing == standing)
+        ]
+
+    @cached_property
+    def podless(self) -> list[Peer]:
+        """What each server says of the nodes whose ID no pod answers with."""
+        return [m.server.view[id] for m in self.live for id in m.server.view.keys() - self.by_id.keys()]
+
+    @cached_property
     def plan(self) -> dict[int, Slots]:
         return {shard.index: Slots.parse(shard.slots) for shard in self.cluster.status.shards}
 

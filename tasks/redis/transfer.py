@@ -1,13 +1,13 @@
 """The two ways to move slots between primaries. Both resume from what the servers say, never from a stored ID."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from towline import Failure
-from towline.tasks.redis.accounts import sha256
+from towline.tasks.redis.accounts import DENIED, replication_password, sha256
 from towline.tasks.redis.moves import Move, room, too_much
-from towline.tasks.redis.server import replication_user
-from towline.tasks.redis.slots import Slots
-from towline.tasks.redis.wire import OPERATOR, PATIENCE, Command, Wire
+from towline.tasks.redis.server import key_counts, replication_user
+from towline.tasks.redis.slots import NONE, Slots
+from towline.tasks.redis.wire import OPERATOR, PATIENCE, Command, Wire, text
 
 BATCH = 256
 """Slots that a classic move opens at once."""
@@ -65,14 +65,10 @@ def start_atomic(move: Move, slots: Slots, source: Wire, target: Wire) -> None:
         return
     # Valkey logs in to the target as the source's replication user, which there may write but not ask for a copy.
     password = f"#{sha256(replication_password(source.login.password))}"
-    rules = ("+@all", "-@admin", "+cluster|syncslots", "~*", "&*")
+    # The user `default` can read that password, and must gain no command by it.
+    rules = ("+@all", "-@admin", *DENIED, "+cluster|syncslots", "~*", "&*")
     target.do("ACL", "SETUSER", replication_user(move.source.shard), "reset", "on", password, *rules)
     source.do("CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", *slots.bounds(), "NODE", move.target.me.id)
-
-
-def replication_password(operator_password: str) -> str:
-    """It differs from the operator's because `CONFIG GET masterauth` shows it."""
-    return sha256(f"replication {operator_password}")
 
 
 def cancel_atomic(engine: str | None, wire: Wire) -> None:
@@ -92,7 +88,8 @@ def move_classic(move: Move, slots: Slots, source: Wire, target: Wire) -> None:
     _set_slots(move, target, slots - taken, "IMPORTING", move.source.me.id)
     _set_slots(move, source, slots - taken, "MIGRATING", move.target.me.id)
     # The target would accept NODE at any time, and the source would then delete the keys that it still has.
-    _drain(move, slots & move.source.me.slots, source, target)
+    for database in _each_database(source):
+        _drain(move, slots & move.source.me.slots, source, target, database)
     _set_slots(move, target, slots - taken, "NODE", move.target.me.id)
     _set_slots(move, source, slots, "NODE", move.target.me.id)
 
@@ -100,10 +97,22 @@ def move_classic(move: Move, slots: Slots, source: Wire, target: Wire) -> None:
 def reopen_held(move: Move, target: Wire) -> Slots:
     """The slots of which the target holds keys, left marked as importing. Unmarked, it may not admit to any."""
     _set_slots(move, target, move.slots, "IMPORTING", move.source.me.id)
-    counts = target.ask_all([("CLUSTER", "COUNTKEYSINSLOT", slot) for slot in move.slots])
-    held = Slots.of(slot for slot, count in zip(move.slots, counts, strict=True) if count)
+    held = NONE
+    for _ in _each_database(target):
+        counts = target.ask_all([("CLUSTER", "COUNTKEYSINSLOT", slot) for slot in move.slots])
+        held |= Slots.of(slot for slot, count in zip(move.slots, counts, strict=True) if count)
     _set_slots(move, target, move.slots - held, "STABLE")
     return held
+
+
+def _each_database(wire: Wire) -> Iterator[int]:
+    """Selects each in turn, and 0 last. Valkey can have several, and lists a slot's keys only in the selected one."""
+    if others := [database for database in key_counts(text(wire.ask("INFO", "keyspace"))) if database]:
+        for database in others:
+            wire.ask("SELECT", database)
+            yield database
+        wire.ask("SELECT", 0)
+    yield 0
 
 
 def _set_slots(move: Move, wire: Wire, slots: Slots, *action: str) -> None:
@@ -114,12 +123,12 @@ def _set_slots(move: Move, wire: Wire, slots: Slots, *action: str) -> None:
         wire.do_all(commands[start : start + step])
 
 
-def _drain(move: Move, slots: Slots, source: Wire, target: Wire) -> None:
+def _drain(move: Move, slots: Slots, source: Wire, target: Wire, database: int) -> None:
     server = move.source.server
     key_size = max(1, server.dataset // max(1, server.keys))
     per_call = min(_MAX_KEYS, max(1, _CALL_BYTES // key_size))
     per_round = max(1, _ROUND_BYTES // key_size)
-    head = ("MIGRATE", target.host, target.port, "", 0, int(PATIENCE * 1000), "REPLACE")
+    head = ("MIGRATE", target.host, target.port, "", database, int(PATIENCE * 1000), "REPLACE")
     login = ("AUTH2", OPERATOR, target.login.password, "KEYS")
     left: Sequence[int] = list(slots)
     while left:

@@ -30,7 +30,7 @@ def _release(scene: Scene) -> None:
 def _replace(scene: Scene) -> None:
     for member in restarts.stillborn(scene.snapshot):
         scene.ctx.delete(scene.pods[member.pod])
-        scene.ctx.event("PodReplaced", f"replacing {member.pod}, which is outdated and not running")
+        scene.ctx.event("PodReplaced", f"replacing {member.pod}, which is outdated and serves nothing")
 
 
 def _roll(scene: Scene) -> None:

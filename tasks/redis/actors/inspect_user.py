@@ -15,8 +15,8 @@ def _its_users(cluster: Object) -> list[str]:
 
 def _report(user: RedisUser, ctx: Context) -> UserReport | None:
     cluster = ctx.get(RedisCluster.KIND, join_key(user.namespace, user.spec.cluster_name))
-    reports = map(UserReport.parse, _reports(cluster) if cluster and not cluster.deleting else ())
-    return next((report for report in reports if report.uid == user.uid), None)
+    reports = _reports(cluster) if cluster and not cluster.deleting else ()
+    return next((UserReport.parse(report) for report in reports if report["uid"] == user.uid), None)
 
 
 @controller("InspectUser", RedisUser, watches=[Watch(RedisCluster, to=_its_users, when=_reports)], condition="Ready")

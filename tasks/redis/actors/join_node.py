@@ -36,11 +36,12 @@ def _join(scene: Scene) -> None:
 
     # Each address has just answered to this cluster's own password, so a reused IP cannot merge two clusters.
     meetings: dict[Member, list[Command]] = {}
-    for member, other in membership.introductions(s):
+    introductions = membership.introductions(s)
+    for member, other in introductions:
         meetings.setdefault(member, []).append(("CLUSTER", "MEET", other.ip, port, port + BUS_OFFSET))
     for member, commands in meetings.items():
         scene.wire(member).do_all(commands)
-    if strangers := {other.pod for a, other in membership.introductions(s) if not membership.knows(a, other)}:
+    if strangers := {other.pod for a, other in introductions if not membership.knows(a, other)}:
         scene.ctx.event("Introduced", f"introduced {len(strangers)} servers to each other")
 
     for member, primary in membership.attachments(s):

@@ -18,6 +18,7 @@ from towline import (
     Watch,
     controller,
     find_condition,
+    index,
     join_key,
     now,
     parse_time,
@@ -32,7 +33,6 @@ from towline.tasks.redis.observe import Scene, observe, read_internal
 from towline.tasks.redis.passes import INSPECT
 from towline.tasks.redis.rules import ACCOUNTS_READY, ENSURE_RESOURCE, UPDATE_ACCOUNT
 from towline.tasks.redis.status import UNTRIED, UserReport
-from towline.tasks.redis.transfer import replication_password
 from towline.tasks.redis.wire import Refused
 
 _TRIAL_USER = "towline-trial"
@@ -41,6 +41,9 @@ _TLS_KEYS = ("tls.crt", "tls.key", "ca.crt", "previous-ca.crt")
 
 def _its_cluster(user: Object) -> list[str]:
     return [join_key(user.namespace, user["spec"]["clusterName"])]
+
+
+_BY_CLUSTER = index(RedisUser, "cluster", _its_cluster)
 
 
 @controller(
@@ -65,7 +68,7 @@ def update_account(cluster: RedisCluster, ctx: Context) -> Outcome:
     operator = before.get("operator-password") or secrets.token_hex(32)
     content = _certificates(cluster, ctx, before, faults) | {
         "operator-password": operator,
-        "replication-password": replication_password(operator),
+        "replication-password": accounts.replication_password(operator),
         "exporter-password": before.get("exporter-password") or secrets.token_hex(32),
         "default-password": before.get("default-password", "") if password is None else password.rstrip("\r\n"),
     }
@@ -172,8 +175,8 @@ def _certificates(cluster: RedisCluster, ctx: Context, before: dict[str, str], f
 
 def _users(scene: Scene, old: Accounts) -> tuple[dict[str, Account], list[UserReport]]:
     """A user whose new spec is bad stays as it last was, so that a typo locks nobody out."""
-    listed = scene.ctx.list(RedisUser.KIND, scene.cluster.namespace)
-    ours = [found for found in listed if found["spec"]["clusterName"] == scene.cluster.name and not found.deleting]
+    listed = scene.ctx.list(RedisUser.KIND, scene.cluster.namespace, where=_BY_CLUSTER(scene.cluster.key))
+    ours = [found for found in listed if not found.deleting]
     ours.sort(key=lambda found: (found["metadata"]["creationTimestamp"], found.name))
     known = {report.uid for report in scene.cluster.status.users if report.problem is None}
     users: dict[str, Account] = {}
@@ -216,9 +219,9 @@ def _account(scene: Scene, user: RedisUser, old: Account | None) -> Account:
 def _apply(scene: Scene, wanted: Accounts) -> None:
     """Users that someone else made on a server are not in its stamp, and are left alone."""
     *users, stamp = [("ACL", "SETUSER", name, *words) for name, words in wanted.commands().items()]
-    errors = []
+    digest, errors = wanted.digest(), []
     for member in scene.snapshot.live:
-        if member.server.accounts_digest != wanted.digest():
+        if member.server.accounts_digest != digest:
             dropped = [("ACL", "DELUSER", name) for name in member.server.accounts - {*wanted.users}]
             try:
                 scene.wire(member).do_all([*users, *dropped])

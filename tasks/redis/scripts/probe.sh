@@ -19,6 +19,10 @@ fi
 # The operator's Secret was deleted and made anew. Without this the operator would be locked out.
 read -r password <"$SECRET_DIR/operator-password"
 if [ -n "$password" ] && [ "$password" != "$REDISCLI_AUTH" ]; then
+  # A slot move on Valkey leaves a login for the source's shard, which has the old replication password.
+  for user in $(ask "$POD_IP" "$PORT" ACL USERS | grep -x 'towline-shard-[0-9]*'); do
+    [ "$user" = "towline-shard-$SHARD" ] || ask "$POD_IP" "$PORT" ACL DELUSER "$user" >/dev/null
+  done
   replication=$(cat "$SECRET_DIR/replication-password")
   printf '%s\n' "ACL SETUSER towline-shard-$SHARD resetpass >$replication" "CONFIG SET masterauth $replication" \
     "ACL SETUSER towline-operator resetpass >$password" | ask "$POD_IP" "$PORT" | grep -c '^OK' | grep -q 3 &&

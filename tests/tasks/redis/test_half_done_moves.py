@@ -6,6 +6,7 @@ import pytest
 import redis.crc
 
 from tests.tasks.redis.driver import REDIS, REDIS_7, VALKEY
+from towline import Secret
 from towline.tasks.redis.slots import Slots
 
 TAGS = (f"{{{number}}}" for number in itertools.count() if redis.crc.key_slot(b"%d" % number) < 5462)
@@ -93,6 +94,32 @@ def test_an_unplanned_move_is_finished_and_then_undone(cluster, steps):
         assert (view[node["id"]].importing, view[node["id"]].migrating) == ({}, {})
         assert view[cluster.primary(0)["id"]].slots == Slots.parse("0-5461")
     assert cluster.ask(cluster.primary(0), "TTL", move.keys[0]) > 0
+
+
+def test_a_move_begun_by_hand_on_valkey_carries_the_keys_of_every_database(fresh):
+    spec = {"replicasPerShard": 0, "storage": {"ephemeral": True}, "config": {"cluster-databases": 4}}
+    cluster = fresh.create(image=VALKEY, **spec).wait_ready()
+    cluster.edit(suspend=True).wait_reason("Suspended")
+    move = HalfMove(cluster)
+
+    def in_database_3(*command):
+        with cluster.server(move.source) as server:
+            return server.pipeline(transaction=False).select(3).execute_command(*command).execute()[1]
+
+    in_database_3("SET", move.keys[0], "elsewhere")
+    move.importing()
+    move.migrating()
+    cluster.edit(suspend=False).wait_ready().check()
+    assert in_database_3("GET", move.keys[0]) == b"elsewhere"
+
+    # The slot went back atomically, for which shard 1 got a login whose password `default` can read.
+    login = "towline-shard-1", cluster.secret("internal", "replication-password")
+    with cluster.server(move.source, *login) as server:
+        assert server.ping()
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            server.flushall()
+    cluster.hub.delete(cluster.objects(Secret)[f"{cluster.name}-internal"])
+    cluster.wait(lambda: cluster.can_log_in(*login) == 0, "that password to be void")
 
 
 def test_the_worker_is_killed_in_mid_move_and_no_write_is_lost(cluster, stack):

@@ -1,10 +1,15 @@
 """The main path: a cluster forms, grows, shrinks, rolls and sleeps, and keeps every acknowledged write."""
 
+import contextlib
+import gc
+import tracemalloc
+
 import pytest
 
 from tests.tasks.redis.driver import REDIS, REDIS_7, VALKEY
 from towline import PersistentVolumeClaim, PodDisruptionBudget, Service, StatefulSet, dig
 from towline.tasks.redis.slots import Slots
+from towline.tasks.redis.wire import Login, Wire
 from towline.testing import stays
 
 pytestmark = pytest.mark.portable
@@ -30,6 +35,11 @@ def test_a_new_cluster_serves_even_shares_with_a_replica_each(cluster):
     cluster.check()
 
 
+def test_no_pod_is_asked_for_before_the_secret_that_it_mounts(cluster, stack):
+    names = [request.name for request in stack.user.writes() if request.code < 300]
+    assert names.index(f"{cluster.name}-internal") < names.index(f"{cluster.name}-shard-0")
+
+
 def test_every_actor_can_be_run_by_hand_and_writes_nothing_when_all_is_well(cluster, stack):
     def writes():
         return [request for request in stack.user.writes() if request.resource != "events"]
@@ -38,6 +48,7 @@ def test_every_actor_can_be_run_by_hand_and_writes_nothing_when_all_is_well(clus
     for task in ("InspectCluster", *ACTORS):
         stack.towline("enqueue", task, cluster.key, "--wait")
     assert writes() == before
+    assert "nothing to do" in stack.towline("enqueue", "Rebalance", cluster.key, "--wait").stdout
 
     cluster.ask(cluster.primary(0), "CONFIG", "SET", "appendfsync", "no")
     stack.towline("enqueue", "UpdateConfig", cluster.key, "--wait")
@@ -46,6 +57,23 @@ def test_every_actor_can_be_run_by_hand_and_writes_nothing_when_all_is_well(clus
         "shard 0   [##########+.....................] 0-5461: "
         in stack.towline("explain", "RedisCluster", cluster.key).stdout
     )
+
+
+def test_a_closed_connection_frees_its_buffers_without_the_garbage_collector(cluster):
+    node, login = cluster.primary(0), Login(cluster.secret("internal", "operator-password"))
+
+    def visit():
+        with contextlib.closing(Wire("pod", node["ip"], 6379, login, lambda: None)) as wire:
+            return wire.ask("PING")
+
+    visit()
+    with contextlib.ExitStack() as cleanup:
+        gc.disable()
+        cleanup.callback(gc.enable)
+        tracemalloc.start()
+        cleanup.callback(tracemalloc.stop)
+        assert {visit() for _ in range(200)} == {b"PONG"}
+        assert tracemalloc.get_traced_memory()[0] < 200 * 8192
 
 
 def test_a_crashed_primary_is_replaced_by_its_replica(cluster):
