@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.tasks.workspaces.driver import SHARD, on
-from towline import ConfigMap, Namespace, NetworkPolicy, RoleBinding, ServiceAccount, dig
+from tests.tasks.workspaces.driver import SHARD, WORKSPACE, on
+from towline import ApiError, ConfigMap, Namespace, NetworkPolicy, RoleBinding, ServiceAccount, connect, dig
 from towline.tasks.workspaces.names import OWNER_UID, RETAINED, namespace_name
 from towline.testing import stays, wait_until
 
@@ -84,6 +84,25 @@ def test_retain_keeps_the_content_and_the_fence_but_withdraws_access(tenancy):
     namesake = tenancy.ready(name=workspace.name)
     assert namesake["status"]["namespace"] != home
     assert tenancy.tenant(namesake).get(ConfigMap, f"{namesake['status']['namespace']}/work") is None
+
+
+def test_the_examples_policy_forbids_retain_but_lets_those_who_have_it_go(add_cluster, request):
+    cluster = add_cluster(controllers="none", families=["workspaces"])
+    hub, retain = connect(cluster.kubeconfig), {"spec": {"deletionPolicy": "Retain"}}
+    earlier = hub.create(WORKSPACE("earlier", "default", **retain, **HOLD))
+    cluster.kubectl("apply", "-f", request.config.rootpath / "examples/workspaces-no-retain.yaml")
+
+    def refused():
+        try:
+            hub.request("POST", WORKSPACE.path("default"), WORKSPACE("new", **retain), query={"dryRun": "All"})
+        except ApiError as error:
+            return "Retain is not allowed" in str(error)
+
+    wait_until(refused)
+    later = hub.create(WORKSPACE("later", "default"))
+    with pytest.raises(ApiError, match="Retain is not allowed"):
+        hub.patch(later, retain)
+    assert not hub.patch(earlier, RELEASE).finalizers
 
 
 def test_a_workspace_expires_unless_its_ttl_is_extended(tenancy):
