@@ -4,7 +4,6 @@ from .workers.access import Access as Access
 from .workers.cache import Index as Index
 from .workers.cache import index as index
 from .workers.children import SET_LABEL as SET_LABEL
-from .workers.children import parent_of as parent_of
 from .workers.client import Client as Client
 from .workers.client import connect as connect
 from .workers.clock import format_duration as format_duration
@@ -75,6 +74,7 @@ from .workers.objects import ALL_NAMESPACES as ALL_NAMESPACES
 from .workers.objects import Json as Json
 from .workers.objects import Kind as Kind
 from .workers.objects import Object as Object
+from .workers.objects import api_group as api_group
 from .workers.objects import dig as dig
 from .workers.objects import join_key as join_key
 from .workers.objects import split_key as split_key
@@ -91,6 +91,8 @@ from .workers.selectors import LabelSelector as LabelSelector
 from .workers.selectors import is_label_key as is_label_key
 from .workers.selectors import is_label_value as is_label_value
 from .workers.settings import settings as settings
+from .workers.summaries import digest as digest
+from .workers.summaries import some as some
 from .workers.watches import Watch as Watch
 from .workers.watches import any_change as any_change
 from .workers.watches import content_changed as content_changed

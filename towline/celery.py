@@ -3,14 +3,14 @@
 import sys
 
 from towline.workers.celery_app import celery_app
-from towline.workers.garbage import exempt_loaded
+from towline.workers.garbage import settle
 from towline.workers.loading import load
 from towline.workers.worker import register
 
 load()
 app = celery_app()
 register(app)
-exempt_loaded()
+settle()
 
 # Celery's own command line has imported Flower by now. `towline worker` spares itself that memory.
 if "flower.options" in sys.modules:

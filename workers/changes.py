@@ -7,15 +7,13 @@ that the object stood for. The mark is all that it needs of the old state.
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from typing import Any
-
-import orjson
 
 from towline.workers.controller import Task
 from towline.workers.logs import log
 from towline.workers.objects import Json, Object
 from towline.workers.selectors import has_labels
+from towline.workers.summaries import digest
 from towline.workers.watches import Watch, content_changed
 
 # Keyed, so that a digest in Redis cannot be used to guess a Secret's value.
@@ -43,9 +41,7 @@ class Effect:
 
 
 def _digest(value: Any) -> str:
-    return blake2b(
-        orjson.dumps(value, str, orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS), digest_size=8, key=_KEY
-    ).hexdigest()
+    return digest(value, 16, key=_KEY)
 
 
 def mark(obj: Object, routes: Mapping[str, Route]) -> Json:

@@ -1,7 +1,6 @@
 """Keeps a set of children as a task describes it: creates and repairs the wanted ones, and prunes the rest."""
 
 from collections.abc import Callable, Iterable, Sequence
-from hashlib import blake2b
 
 import orjson
 
@@ -11,6 +10,7 @@ from towline.workers.model import ObjectLike, as_object
 from towline.workers.objects import ALL_NAMESPACES, Json, Kind, Object, split_key
 from towline.workers.patches import satisfies
 from towline.workers.secrecy import WITHHELD, cacheable, secret_data
+from towline.workers.summaries import digest
 from towline.workers.watches import Mapper
 
 SET_LABEL = "towline.dev/set"
@@ -31,17 +31,13 @@ def parent_of(task: str) -> Mapper:
     return keys
 
 
-def _digest(content: bytes) -> str:
-    return blake2b(content, digest_size=12).hexdigest()
-
-
 class ChildSet:
     """The children of one task's key, on one cluster."""
 
     def __init__(self, client: Client, task: str, key: str, parent: Object | None) -> None:
         self._client, self._key, self._parent = client, key, parent
         self._name = f"{task} {key}"
-        self._labels = {SET_LABEL: _digest(self._name.encode())}
+        self._labels = {SET_LABEL: digest(self._name)}
 
     def sync(
         self, manifests: Sequence[ObjectLike], prunable: Iterable[Kind], namespace: str, confirm: Callable[[], None]
@@ -122,7 +118,7 @@ class ChildSet:
             wanted["data"] = wanted.get("data", {}) | secret_data(**texts)
         # The digest shows that a field was dropped. Of a Secret it takes only the key names, as anyone may see it.
         shape = [orjson.loads(cacheable(wanted)), sorted(wanted.get("data") or ())]
-        metadata["annotations"][APPLIED] = _digest(orjson.dumps(shape, option=orjson.OPT_SORT_KEYS))
+        metadata["annotations"][APPLIED] = digest(shape)
         return wanted
 
     def _apply(self, kind: Kind, wanted: Object, existing: Object | None) -> Object:

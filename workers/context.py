@@ -148,6 +148,12 @@ class Context(Client):
         """Has a task run on these keys, or on this one, once this run ends; even if it fails."""
         self.run.follow.append(addition(find_task(task), keys or [self.key], after))
 
+    def enqueue_all(self, task: str | Task, keys: Iterable[str]) -> int:
+        """As `enqueue`, but no keys means none. Returns how many different ones there were."""
+        if unique := list(dict.fromkeys(keys)):
+            self.enqueue(task, *unique)
+        return len(unique)
+
     def event(self, reason: str, message: str, *, on: ObjectLike | None = None, warning: bool = False) -> None:
         """Records an Event on the task's object, or on another on the hub. Call it on a transition, not on each run."""
         target = subject(self.object if on is None else as_object(on))

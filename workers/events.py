@@ -7,7 +7,6 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from towline.workers.errors import AlreadyExists, ApiError, Failure, NotFound
 from towline.workers.kinds import Event as EventKind
 from towline.workers.logs import log
 from towline.workers.objects import Json, Object
+from towline.workers.summaries import digest
 
 BACKLOG = 10_000
 MAX_MESSAGE_BYTES = 1024
@@ -209,6 +209,5 @@ def _name(event: Event, message: str) -> str:
     """Retries move between workers, so a Warning has one name on all of them. Other names sort by time."""
     stem = event.subject["name"].lower().replace(":", ".")[:200].rstrip(".-")
     if event.warning:
-        identity = orjson.dumps([event.subject, event.source, event.reason, message])
-        return f"{stem}.{blake2b(identity, digest_size=10).hexdigest()}"
+        return f"{stem}.{digest([event.subject, event.source, event.reason, message], 20)}"
     return f"{stem}.{time.time_ns():x}{os.urandom(2).hex()}"

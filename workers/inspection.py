@@ -1,5 +1,6 @@
 """Read-only views of the queue, for `towline status` and `towline explain`."""
 
+from collections import Counter
 from typing import Any
 
 import orjson
@@ -37,16 +38,16 @@ def watcher(broker: Broker) -> Json:
     }
 
 
-def backlog(broker: Broker, tasks: list[Task]) -> dict[str, int]:
+def backlog(broker: Broker) -> dict[str, int]:
     """For each task that has any, the keys that are due and have not started."""
-    pipeline = broker.redis.pipeline(transaction=False)
-    for task in tasks:
-        pipeline.zcard(f"tl:ready:{task.line}")
-    counts = dict(zip((task.name for task in tasks), pipeline.execute(), strict=True))
-    for item in broker.redis.hkeys("tl:sent"):
-        name = item.decode().split("|")[1]
-        counts[name] = counts.get(name, 0) + 1
-    return {name: count for name, count in counts.items() if count}
+    lines, pipeline = list(broker.redis.smembers("tl:lines")), broker.redis.pipeline(transaction=False)
+    for line in lines:
+        pipeline.zcard(b"tl:ready:" + line)
+    *waiting, sent = pipeline.hkeys("tl:sent").execute()
+    counts = Counter[str]()
+    for entry, count in (*zip(lines, waiting, strict=True), *Counter(sent).items()):
+        counts[entry.decode().split("|")[1]] += count
+    return dict(sorted((+counts).items()))
 
 
 def failing(broker: Broker) -> list[Json]:

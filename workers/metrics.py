@@ -56,7 +56,7 @@ class Collector:
 
     def _gauges(self) -> Iterator[Metric]:
         tasks, workers = list(TASKS.values()), inspection.workers(self._broker)
-        backlog = inspection.backlog(self._broker, tasks)
+        backlog = inspection.backlog(self._broker)
         failing = Counter(each["task"] for each in inspection.failing(self._broker))
         ages = {t.name: [age for worker in workers for age in worker["runs"].get(t.name, ())] for t in tasks}
         threads = {

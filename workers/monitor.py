@@ -15,7 +15,7 @@ def guard_flower() -> None:
     options.address = "127.0.0.1"
     options.port = next((port for port in range(5555, 5655) if _is_free(port)), 5555)
     options.max_tasks = 10_000
-    options.tasks_columns = "name,args,state,result,exception,received,runtime,worker,uuid"
+    options.tasks_columns = "name,args,state,received,runtime,worker,result,exception,uuid"
     # Honcho and `.env` files leave variables empty, which Flower would take as a login of no name.
     for name in [name for name, value in os.environ.items() if name.startswith("FLOWER_") and not value.strip()]:
         del os.environ[name]

@@ -27,7 +27,7 @@ class Kind:
 
     @property
     def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
+        return api_group(self.api_version)
 
     @property
     def version(self) -> str:
@@ -51,6 +51,11 @@ class Kind:
         """A manifest of this kind: `ConfigMap("theme", "default", data={...}, metadata={"labels": ...})`."""
         metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **fields.pop("metadata", {})}
         return Object(apiVersion=self.api_version, kind=self.kind, metadata=metadata, **fields)
+
+
+def api_group(api_version: str) -> str:
+    """`apps` of `apps/v1`; empty for the core group."""
+    return api_version.rpartition("/")[0]
 
 
 @lru_cache(256)

@@ -8,7 +8,7 @@ import orjson
 from towline.workers import queue
 from towline.workers.cache import INDEXES, terms
 from towline.workers.changes import Route, effect, mark
-from towline.workers.controller import RESYNC_PATIENCE, Task
+from towline.workers.controller import RESYNC_PATIENCE
 from towline.workers.errors import Failure, Wait
 from towline.workers.logs import log
 from towline.workers.objects import Json, Object, split_key
@@ -67,12 +67,12 @@ class Store:
             keys = list({obj.key for _, obj in chunk})
             stored = self._broker.command("HMGET", f"tl:marks:{self._name}", *keys)
             marks = {key: orjson.loads(raw) if raw else None for key, raw in zip(keys, stored, strict=True)}
-            everyone: set[Task] = set()
+            everyone: set[Route] = set()
             changes = [self._change(type, obj, marks, routes, everyone, listing, everything) for type, obj in chunk]
             request = {"changes": changes, "listing": listing, "position": position or chunk[-1][1].resource_version}
             self._run("commit", request, *(cacheable(obj) for _, obj in chunk))
-            for task in everyone:
-                self._wake_every_key(task, RESYNC_PATIENCE if everything else 0)
+            for route in everyone:
+                self._wake_every_key(route, RESYNC_PATIENCE if everything else 0)
 
     def _change(
         self,
@@ -80,7 +80,7 @@ class Store:
         obj: Object,
         marks: dict[str, Json | None],
         routes: Mapping[str, Route],
-        everyone: set[Task],
+        everyone: set[Route],
         listing: bool,
         everything: bool,
     ) -> Json:
@@ -89,7 +89,7 @@ class Store:
         if old is None and type == "DELETED" and not listing:
             old = mark(obj, routes)
         follows = effect(old, new, routes, everything=everything)
-        everyone |= {route.task for route, key in follows.work if key == EVERY_KEY}
+        everyone |= {route for route, key in follows.work if key == EVERY_KEY}
         unchanged = everything and (old is None or old["rv"] == obj.resource_version)
         change: Json = {
             "key": obj.key,
@@ -108,9 +108,10 @@ class Store:
                 change["stub"] = orjson.dumps(self._stub(obj.key, old["rv"], old["uid"])).decode()
         return change
 
-    def _wake_every_key(self, task: Task, patience: float) -> None:
+    def _wake_every_key(self, route: Route, patience: float) -> None:
+        task, delay = route.task, route.watch.delay
         try:
-            queue.add(self._broker, task, task.all_keys(self._runtime.client), patience=patience)
+            queue.add(self._broker, task, task.all_keys(self._runtime.client), delay=delay, patience=patience)
         except (Failure, Wait) as error:
             # The task's own watch is not working then, and wakes every key when it recovers.
             log.debug("cannot list a task's keys", task=task.name, error=str(error))

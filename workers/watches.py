@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from towline.workers.model import KindLike, as_kind
-from towline.workers.objects import Object, join_key
+from towline.workers.objects import Object, api_group, join_key
 from towline.workers.selectors import Labels
 
 Mapper = Callable[[Object], Iterable[str]]
@@ -51,7 +51,7 @@ def owner(kind: KindLike) -> Mapper:
             join_key(obj.namespace if wanted.namespaced else "", reference["name"])
             for reference in obj["metadata"].get("ownerReferences") or ()
             if reference.get("controller")
-            and (reference["apiVersion"].rpartition("/")[0], reference["kind"]) == (wanted.group, wanted.kind)
+            and (api_group(reference["apiVersion"]), reference["kind"]) == (wanted.group, wanted.kind)
         ]
 
     return keys

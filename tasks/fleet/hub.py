@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from towline import Object, settings
+from towline import Object, api_group, settings
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.names import is_reserved
 from towline.tasks.fleet.pods import group_kind
@@ -16,7 +16,7 @@ OWN_CA = "kube-root-ca.crt"
 
 
 def can_propagate(api_version: str, kind: str) -> bool:
-    group = api_version.rpartition("/")[0]
+    group = api_group(api_version)
     return group not in _OWN_GROUPS and f"{group}/{kind}" not in _NEVER
 
 

@@ -3,7 +3,7 @@
 Nothing here lists a whole kind for one template, so the cost of a pass does not grow with the size of the hub.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -77,13 +77,6 @@ def announce(ctx: Context, binding: Object, reason: str, message: str) -> None:
     resource = binding["spec"]["resource"]
     for target in (binding, subject(Ref.named_by(resource), resource.get("uid"))):
         ctx.event(reason, message, on=target, warning=reason.endswith("Failed"))
-
-
-def enqueue_all(ctx: Context, task: str, keys: Iterable[str]) -> int:
-    """Unlike `ctx.enqueue`, no keys means none."""
-    if unique := list(dict.fromkeys(keys)):
-        ctx.enqueue(task, *unique)
-    return len(unique)
 
 
 def _selected(policy: Object) -> Iterator[str]:

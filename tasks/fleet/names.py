@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from towline import join_key
+from towline import api_group, join_key
 
 SPACE_PREFIX = "karmada-es-"
 CREDENTIALS_NAMESPACE = "karmada-cluster"
@@ -81,7 +81,7 @@ class Ref(NamedTuple):
 
     @property
     def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
+        return api_group(self.api_version)
 
     @property
     def version(self) -> str:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from towline import Client, Node, NotServed, Object, Terminal, dig, explains
+from towline import Client, Node, NotServed, Object, Terminal, dig, explains, some
 from towline.tasks.plans import cordons, names
 from towline.tasks.plans.api import Plan
 from towline.tasks.plans.nodes import in_turn, outstanding, selected
-from towline.tasks.plans.report import some
 from towline.tasks.plans.settings import PREFIX, plan_settings
 from towline.tasks.plans.snapshot import plans_in
 

@@ -3,11 +3,8 @@
 import math
 import posixpath
 from collections.abc import Sequence
-from hashlib import sha256
 
-import orjson
-
-from towline import Job, Json, LabelSelector, Object, format_duration
+from towline import Job, Json, LabelSelector, Object, digest, format_duration
 from towline.tasks.plans import names
 from towline.tasks.plans.api import Container, Drain, Plan, PlanSpec, Selector, Term
 from towline.tasks.plans.nodes import is_windows
@@ -74,11 +71,10 @@ def render(plan: Plan, target: Target, node: Object, settings: PlanSettings, *, 
     )
 
 
-def digest(job: Object) -> str:
-    """Of what could make a Job succeed where an earlier one failed; labels and annotations cannot."""
+def essence(job: Object) -> str:
+    """A digest of what could make a Job succeed where an earlier one failed; labels and annotations cannot."""
     spec = job["spec"]
-    essence = [spec["template"]["spec"], spec.get("activeDeadlineSeconds")]
-    return sha256(orjson.dumps(essence, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+    return digest([spec["template"]["spec"], spec.get("activeDeadlineSeconds")], 12)
 
 
 def deadline(spec: PlanSpec, settings: PlanSettings) -> int | None:

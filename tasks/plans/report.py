@@ -1,9 +1,9 @@
 """Puts a rollout's step into a Plan's status, conditions and Events. Pure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from towline import Json, Object, find_condition
+from towline import Json, Object, find_condition, some
 from towline.tasks.plans.channel import followed_channel
 from towline.tasks.plans.holds import rollout_hash
 from towline.tasks.plans.rollout import Step, retries_itself
@@ -62,10 +62,6 @@ def _complete(seen: Snapshot, step: Step) -> Finding:
         details = [f"{slot.name}: {slot.message}" for slot in slots if slot.message]
         return Finding(False, "SyncJob", "; ".join([doing, *details[:3]]))
     return Finding(False, "Waiting", f"waiting for the Job on {some(sorted(step.stopping))} to stop")
-
-
-def some(items: Sequence[str], separator: str = ", ", most: int = 3) -> str:
-    return separator.join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def changed(plan: Object, type: str, finding: Finding) -> bool:

@@ -13,7 +13,7 @@ from towline import Object, parse_time, timestamp
 from towline.tasks.plans import names
 from towline.tasks.plans.api import Progress, Slot
 from towline.tasks.plans.holds import hold_on_jobs, hold_on_slots
-from towline.tasks.plans.job import digest, render
+from towline.tasks.plans.job import essence, render
 from towline.tasks.plans.nodes import in_turn, is_ready, is_windows, opted_out, outstanding, selected
 from towline.tasks.plans.outcomes import ended_at, ending, is_paused
 from towline.tasks.plans.settings import PREFIX
@@ -160,7 +160,7 @@ class Rollout:
         stall = self.seen.stalls.get(job.uid, slot.message if slot.job == job.name else "") or None
         slot = slot.but(job=job.name, message=stall and stall[:_MESSAGE_LENGTH])
         if slot.job_digest is None and self.target.usable:
-            slot = slot.but(job_digest=digest(self.job_for(node)))
+            slot = slot.but(job_digest=essence(self.job_for(node)))
         if (end := ending(job)) is None:
             return slot
         if end["type"] == "Complete":
@@ -196,7 +196,7 @@ class Rollout:
             return True
         if not self.may_start:
             return False
-        if slot.job_digest not in (None, digest(self.job_for(node))):
+        if slot.job_digest not in (None, essence(self.job_for(node))):
             return True
         pause = self.seen.settings.job_ttl_seconds_after_finish
         return retries_itself(slot, self.plan.spec.deadline_retries) and not self._seconds_until(slot, pause)
@@ -214,7 +214,7 @@ class Rollout:
             return slot.but(message="its Job is held back")
         wanted = self.job_for(node)
         self.step.start[node.name] = job = job or wanted
-        return slot.but(job=job.name, job_digest=digest(wanted), message=None)
+        return slot.but(job=job.name, job_digest=essence(wanted), message=None)
 
     def _lacks_image(self, node: Object) -> bool:
         if lacks := is_windows(node) and not self.seen.settings.job_kubectl_image_windows:

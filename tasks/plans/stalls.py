@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from towline import Client, LabelSelector, Object, Pod, PodDisruptionBudget, dig, find_condition
+from towline import Client, LabelSelector, Object, Pod, PodDisruptionBudget, dig, find_condition, some
 from towline.tasks.plans.api import Drain
 from towline.tasks.plans.job import drained_pods
 
@@ -66,5 +66,4 @@ def _blocked(pods: Sequence[Object], budgets: Sequence[Object]) -> str:
         if budget.namespace == pod.namespace and not pod.deleting and selector.matches(pod.labels)
     ]
     waits = blocked or [f"the pod {pod.key}" for pod in pods]
-    more = f", and {len(waits) - 2} more" if len(waits) > 2 else ""
-    return f"; still there: {'; '.join(waits[:2])}{more}" if waits else ""
+    return f"; still there: {some(waits, '; ', 2)}" if waits else ""

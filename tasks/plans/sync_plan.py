@@ -25,6 +25,7 @@ from towline import (
     join_key,
     merge_patch,
     parse_duration,
+    some,
 )
 from towline.tasks.plans import cordons, names, report
 from towline.tasks.plans.api import Plan
@@ -198,7 +199,7 @@ def _retire(plan: Object, ctx: Context) -> Outcome:
     nodes, living = ctx.list(Node, live=True), plans_in(ctx, plan.namespace)
     busy = {job.labels.get(names.NODE) for job in unfinished}
     if stopping := [node.name for node in nodes if names.shortened(node.name) in busy and is_ready(node)]:
-        raise Wait(f"waiting for the Job on {report.some(stopping)} to stop", after=5)
+        raise Wait(f"waiting for the Job on {some(stopping)} to stop", after=5)
     for node in nodes:
         ctx.patch(node, cordons.release(node, plan.name, living))
     ctx.remove_finalizer(ctx.object, names.FINALIZER)

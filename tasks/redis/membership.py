@@ -1,5 +1,6 @@
 """Decisions about who knows and follows whom: introductions, replicas to attach, and dead nodes to forget."""
 
+from towline import some
 from towline.tasks.redis.settings import hurried
 from towline.tasks.redis.slots import ALL
 from towline.tasks.redis.snapshot import Member, Snapshot
@@ -104,7 +105,7 @@ def to_forget(s: Snapshot) -> list[str]:
 def unsettled(s: Snapshot) -> str:
     """The first reason why the cluster is not whole and at one with itself; empty if it is."""
     if silent := [member.trouble for member in s.needed if not member.answer]:
-        return "; ".join(silent[:3]) + (f"; and {len(silent) - 3} more pods" if len(silent) > 3 else "")
+        return some(silent, "; ")
     if s.covered != ALL:
         return f"no primary serves slots {(ALL - s.covered).brief()}"
     for member in s.needed:

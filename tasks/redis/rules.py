@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from towline import find_condition
+from towline import find_condition, some
 from towline.tasks.redis import exposure, membership, moves, recovery, restarts, settings
 from towline.tasks.redis.slots import ALL
 from towline.tasks.redis.snapshot import Member, Snapshot
@@ -41,8 +41,7 @@ def decide(s: Snapshot) -> list[Need]:
 
 
 def _pods(members: list[Member]) -> str:
-    names = sorted({member.pod for member in members})
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    return some(sorted({member.pod for member in members}), most=4)
 
 
 def dead_primary(s: Snapshot) -> Iterator[Need]:

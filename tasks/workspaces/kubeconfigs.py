@@ -11,6 +11,7 @@ from towline import (
     Object,
     Secret,
     ServiceAccount,
+    digest,
     now,
     parse_time,
     secret_text,
@@ -18,7 +19,6 @@ from towline import (
     timestamp,
 )
 from towline.tasks.workspaces.api import GROUP, SecretKey, Workspace
-from towline.tasks.workspaces.shards import digest
 from towline.tasks.workspaces.watches import CHILDREN
 
 RENEW_AT, EXPIRES_AT, SEAL = (f"{GROUP}/{name}" for name in ("renew-at", "expires-at", "seal"))
@@ -52,7 +52,7 @@ def keep_current(ctx: Context, workspace: Workspace, site: Client, cluster: Json
     """Returns when to call again. A token is bound to its ServiceAccount's UID, so a new account needs a new one."""
     place = secret_key(workspace)
     secret = ctx.get(Secret, f"{workspace.namespace}/{place.name}", labels=CHILDREN)
-    if secret and secret.annotations.get(SEAL) == digest(secret_text(secret, place.key), cluster, account.uid):
+    if secret and secret.annotations.get(SEAL) == digest([secret_text(secret, place.key), cluster, account.uid]):
         try:
             if now() < (due := parse_time(secret.annotations.get(RENEW_AT, ""))):
                 return due
@@ -65,7 +65,7 @@ def keep_current(ctx: Context, workspace: Workspace, site: Client, cluster: Json
     annotations = {
         RENEW_AT: timestamp(due),
         EXPIRES_AT: grant["status"]["expirationTimestamp"],
-        SEAL: digest(text, cluster, account.uid),
+        SEAL: digest([text, cluster, account.uid]),
     }
     ctx.apply_children(
         [Secret(place.name, metadata={"annotations": annotations}, stringData={place.key: text})], prune=()

@@ -14,6 +14,7 @@ from towline import (
     condition_is_true,
     controller,
     dig,
+    digest,
     find_condition,
     now,
     parse_time,
@@ -23,7 +24,7 @@ from towline import (
 from towline.tasks.workspaces.api import Shard, ShardStatus, Workspace
 from towline.tasks.workspaces.names import SHARD_FINALIZER
 from towline.tasks.workspaces.roles import cluster_roles
-from towline.tasks.workspaces.shards import BY_SHARD, SHARDS, digest, endpoint, identify
+from towline.tasks.workspaces.shards import BY_SHARD, SHARDS, endpoint, identify
 from towline.tasks.workspaces.watches import OURS, follow
 
 _TIMEOUT = 5

@@ -2,9 +2,6 @@
 
 import time
 from base64 import b64encode
-from hashlib import sha256
-
-import orjson
 
 from towline import (
     Access,
@@ -19,6 +16,7 @@ from towline import (
     Terminal,
     condition_is_true,
     dig,
+    digest,
     find_condition,
     index,
     secret_text,
@@ -71,10 +69,6 @@ def endpoint(shard: Shard, site: Client) -> Json:
     if access.server_name and not shard.spec.external_url:
         entry["tls-server-name"] = access.server_name
     return entry
-
-
-def digest(*parts: object) -> str:
-    return sha256(orjson.dumps(parts)).hexdigest()[:32]
 
 
 def enter(ctx: Context, name: str, shard: Shard | None) -> Client:

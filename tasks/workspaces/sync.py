@@ -74,8 +74,7 @@ def _felt_by_tenants(shard: Object) -> Any:
 @controller("WakeWorkspaces", watches=[Watch(Shard, when=_felt_by_tenants)], reads=[Workspace])
 def wake_workspaces(shard: str, ctx: Context) -> None:
     """Have a Shard's workspaces, and no others, looked at when its readiness, region or address changes."""
-    if keys := ctx.keys(Workspace, where=BY_SHARD(shard)):
-        ctx.enqueue(sync_workspace, *keys)
+    ctx.enqueue_all(sync_workspace, ctx.keys(Workspace, where=BY_SHARD(shard)))
 
 
 @actor("ReportQuota", Workspace, watches=[QUOTA_USE], reads=[Shard], patience=60, succeeded=None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from towline import Json, Object, dig
+from towline import Json, Object, api_group, dig
 
 _PLACEHOLDER = re.compile(r"\$\{\s*workspace\.([^}\s]{0,64})\s*\}")
 _FIELDS = ("name", "namespace", "shard")
@@ -12,7 +12,7 @@ _FIELDS = ("name", "namespace", "shard")
 
 def identity(template: Json) -> tuple[str, str, str]:
     """Templates with one identity stand for one object."""
-    return template["apiVersion"].rpartition("/")[0], template["kind"], template["metadata"]["name"]
+    return api_group(template["apiVersion"]), template["kind"], template["metadata"]["name"]
 
 
 def template_fault(template: Json) -> str | None:

@@ -25,6 +25,7 @@ def backlog_of_everything(rig):
     rig.stack.workers[0].stop()
     rig.stack.restart(rig.stack.watchers[0])
     wait_until(lambda: rig.json("status")["backlog"].get("SyncProbe", 0) >= len(NAMES))
+    assert "SyncProbe" in rig.stack.towline("status", env={"TOWLINE_INCLUDE": ""}).stdout.partition("Backlog:")[2]
     return len(rig.journal())
 
 

@@ -107,3 +107,13 @@ def test_deletions_and_replacements_are_noticed_after_the_watcher_was_down(start
     for probe, value in ((gone, 1), (replaced, 2)):
         (run,) = wait_until(lambda: rig.runs(probe.name, "ForgetProbe"))  # noqa: B023
         assert (run["uid"], run["value"]) == (probe.uid, value)
+
+
+def test_a_watchs_delay_holds_for_everyone_too(start_rig):
+    rig = start_rig(env={"TOWLINE_INCLUDE": "tests.workers.probes,tests.workers.gatherer"})
+    rig.create("gatherer")
+    rig.ready("gatherer")
+    rig.hub.create(ConfigMap("news", rig.namespace, metadata={"labels": {"gather": "yes"}}))
+    with rig.stack.broker.client() as broker:
+        wait_until(lambda: any(b"|Gather|" in item for item in broker.zrange("tl:timers", 0, -1)))
+    assert not rig.runs("gatherer", "Gather")

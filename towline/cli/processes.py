@@ -10,7 +10,7 @@ import typer
 from towline.cli.options import Kubeconfig, KubeContext, hub
 from towline.workers.controller import TASKS
 from towline.workers.errors import Failure
-from towline.workers.garbage import exempt_loaded
+from towline.workers.garbage import settle
 from towline.workers.loading import load
 from towline.workers.logs import configure_logs
 
@@ -42,7 +42,7 @@ def watcher(kubeconfig: Kubeconfig = None, context: KubeContext = None) -> None:
 
     hub(kubeconfig, context)
     _load_tasks()
-    exempt_loaded()
+    settle()
     configure_logs()
     runtime().api.access()
     Watcher(runtime()).run()

@@ -8,12 +8,10 @@ from typing import Annotated
 import typer
 
 from towline.cli.options import Format, Output, print_json, table
-from towline.cli.tasks import load_configured_or_all
 from towline.workers import inspection
+from towline.workers.broker import Broker
 from towline.workers.clock import format_duration
-from towline.workers.controller import TASKS
 from towline.workers.objects import Json
-from towline.workers.runtime import runtime
 
 _SHOWN = 50
 
@@ -23,13 +21,12 @@ def status(
     output: Output = Format.TEXT,
 ) -> None:
     """Show the workers, the watcher, the backlog, and each failing key with its error and next retry."""
-    load_configured_or_all()
-    broker, shown = runtime().broker, None
+    broker, shown = Broker(), None
     while True:
         state = {
             "workers": inspection.workers(broker),
             "watcher": inspection.watcher(broker),
-            "backlog": inspection.backlog(broker, list(TASKS.values())),
+            "backlog": inspection.backlog(broker),
             "running": broker.redis.hlen("tl:leases"),
             "failing": inspection.failing(broker),
         }

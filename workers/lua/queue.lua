@@ -37,7 +37,7 @@ local function add(item, patience, cause)
     call('HSET', 'tl:parked:' .. lease, item, causes)
   else
     call('ZADD', 'tl:ready:' .. line, 'LT', now + math.max(own, patience), key)
-    call('SADD', 'tl:lines:' .. queue, line)
+    call('SADD', 'tl:lines', line)
     if call('HSETNX', 'tl:since', item, now) == 1 then tally('adds', item) end
     touched[queue] = true
   end
@@ -73,12 +73,14 @@ end
 local function dispatch(queue, seed)
   while call('SCARD', 'tl:unstarted:' .. queue) < WINDOW do
     local line, first
-    for _, candidate in ipairs(call('SMEMBERS', 'tl:lines:' .. queue)) do
-      local head = tonumber(call('ZRANGE', 'tl:ready:' .. candidate, 0, 0, 'WITHSCORES')[2])
-      if not head then
-        call('SREM', 'tl:lines:' .. queue, candidate)
-      elseif not first or head < first then
-        line, first = candidate, head
+    for _, candidate in ipairs(call('SMEMBERS', 'tl:lines')) do
+      if string.match(candidate, '^[^|]*') == queue then
+        local head = tonumber(call('ZRANGE', 'tl:ready:' .. candidate, 0, 0, 'WITHSCORES')[2])
+        if not head then
+          call('SREM', 'tl:lines', candidate)
+        elseif not first or head < first then
+          line, first = candidate, head
+        end
       end
     end
     if not line then return end

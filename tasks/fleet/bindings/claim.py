@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from towline import ApiError, Client, Conflict, Context, Failure, Object, Wait, join_key
+from towline import ApiError, Client, Conflict, Context, Failure, Object, Wait, api_group, join_key
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.api import (
     ClusterOverridePolicy,
@@ -63,7 +63,7 @@ def is_held_under_another_version(client: Client, template: Object) -> bool:
     if holder is None or holder.deleting:
         return False
     selectors = [s for s in holder.spec.resource_selectors if s.kind == ref.kind]
-    versions = {s.api_version for s in selectors if s.api_version.rpartition("/")[0] == ref.group}
+    versions = {s.api_version for s in selectors if api_group(s.api_version) == ref.group}
     return bool(versions) and ref.api_version not in versions
 
 

@@ -53,7 +53,6 @@ from towline.tasks.fleet.lookups import (
     announce,
     binding_kind,
     bound_templates,
-    enqueue_all,
     is_binding,
     policies_for,
     template_key,
@@ -296,7 +295,7 @@ class Pass:
     def _wake_requirers(self, binding: Object) -> None:
         keys = [f"{binding.namespace}/{parent['name']}" for parent in binding["spec"].get("requiredBy") or ()]
         parents = (self.ctx.get(ResourceBinding.KIND, key) for key in keys if binding.namespace)
-        enqueue_all(self.ctx, "SyncDependencies", [template_key(parent) for parent in parents if parent])
+        self.ctx.enqueue_all("SyncDependencies", [template_key(parent) for parent in parents if parent])
 
 
 def _policy_part(binding: Object | None) -> Json | None:

@@ -21,7 +21,7 @@ from towline.tasks.fleet import marks
 from towline.tasks.fleet.api import Cluster, Work
 from towline.tasks.fleet.bindings.groups import BindingGroup
 from towline.tasks.fleet.clusters.readiness import condition_taints, describe_taints
-from towline.tasks.fleet.lookups import BINDING_KINDS, bindings_in, enqueue_all
+from towline.tasks.fleet.lookups import BINDING_KINDS, bindings_in
 from towline.tasks.fleet.names import Ref, cluster_of, execution_space
 
 _PRESERVING = BindingGroup("preserving", lambda binding: bool(binding["spec"].get("preserveResourcesOnDeletion")))
@@ -82,7 +82,7 @@ def remove_cluster(cluster: Object, ctx: Context) -> Outcome:
         except ApiError as error:
             raise Failure(f"cannot delete the namespace {name}: {error}", reason="RemoveExecutionSpaceFailed") from None
         # Works that were waiting for the member to return may now let go.
-        works = enqueue_all(ctx, "SyncWork", ctx.keys(Work, name))
+        works = ctx.enqueue_all("SyncWork", ctx.keys(Work, name))
         return Outcome(f"waiting for the namespace {name} and its {works} Works to go", requeue_after=10)
     if listing := bindings_in(ctx, cluster.name):
         return Outcome(f"waiting for {len(listing)} bindings to drop it, such as {listing[0].key}", requeue_after=1)

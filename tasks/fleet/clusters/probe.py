@@ -24,7 +24,7 @@ from towline.tasks.fleet.api import Cluster, ClusterResourceBinding, ResourceBin
 from towline.tasks.fleet.clusters.access import MEMBERS, identity, is_pushed
 from towline.tasks.fleet.clusters.readiness import Probe, after_probe
 from towline.tasks.fleet.clusters.summary import summarise
-from towline.tasks.fleet.lookups import enqueue_all, template_key, unscheduled_bindings
+from towline.tasks.fleet.lookups import template_key, unscheduled_bindings
 from towline.tasks.fleet.names import execution_space
 
 _ANSWER_SECONDS = 5
@@ -56,9 +56,9 @@ def probe_cluster(cluster: Object, ctx: Context) -> str:
         status["conditions"] = with_condition(status["conditions"], complete)
     written = ctx.update_status(current, status)
     if condition_is_true(written, "Ready") and not condition_is_true(current, "Ready"):
-        enqueue_all(ctx, "SyncWork", ctx.keys(Work, execution_space(cluster.name)))
+        ctx.enqueue_all("SyncWork", ctx.keys(Work, execution_space(cluster.name)))
     if dig(written, "status", "resourceSummary") != dig(current, "status", "resourceSummary"):
-        enqueue_all(ctx, "Propagate", map(template_key, unscheduled_bindings(ctx)))
+        ctx.enqueue_all("Propagate", map(template_key, unscheduled_bindings(ctx)))
     return probe.message
 
 

@@ -2,9 +2,7 @@
 
 import hashlib
 
-import orjson
-
-from towline import Json, Object
+from towline import Json, Object, digest
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.api import Policy
 from towline.tasks.fleet.hub import Hub
@@ -19,11 +17,12 @@ def user_digest(template: Object, hub: Hub) -> str:
     content = base_manifest(template, hub)
     prune(content)
     content["metadata"] = {part: _by_users(content["metadata"].get(part) or {}) for part in ("labels", "annotations")}
-    text = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
     if group_kind(template) == "/Secret":
         # The digest is an annotation, which more people can see than the data: make guessing from it costly.
-        return hashlib.scrypt(text, salt=template.uid.encode(), n=2**14, r=8, p=1, dklen=16).hex()
-    return hashlib.blake2b(text, digest_size=16).hexdigest()
+        return hashlib.scrypt(
+            digest(content, 64).encode(), salt=template.uid.encode(), n=2**14, r=8, p=1, dklen=16
+        ).hex()
+    return digest(content, 32)
 
 
 def _by_users(entries: Json) -> Json:

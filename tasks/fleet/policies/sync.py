@@ -18,7 +18,7 @@ from towline.tasks.fleet.api.shapes import ResourceSelector
 from towline.tasks.fleet.bindings.groups import binding_of
 from towline.tasks.fleet.bindings.propagate import TEMPLATES
 from towline.tasks.fleet.hub import can_propagate, this_hub
-from towline.tasks.fleet.lookups import BINDING_KINDS, enqueue_all, template_key
+from towline.tasks.fleet.lookups import BINDING_KINDS, template_key
 from towline.tasks.fleet.names import Ref
 from towline.tasks.fleet.policies.choice import is_claimed, policy_id, policy_link, policy_rank, with_marks
 from towline.tasks.fleet.policies.lazy import first_seen_mark
@@ -81,7 +81,7 @@ def _follow(ctx: Context, policy: Policy, finalizer: str) -> Outcome:
         held += [] if binding.deleting or _is_gone(ctx, policy, binding) else [template_key(binding)]
 
     matching = [obj for obj in matching if not hub.refusal(obj)]
-    count = enqueue_all(ctx, "Propagate", [*held, *(Ref.of(obj).key for obj in matching)])
+    count = ctx.enqueue_all("Propagate", [*held, *(Ref.of(obj).key for obj in matching)])
     if policy.deleting:
         if held:
             return Outcome(f"releasing {count} templates", requeue_after=_patience(count), done=False)
@@ -169,7 +169,7 @@ def _render_again(ctx: Context, policy: Override) -> str:
     else:
         kinds = BINDING_KINDS[:1] if policy.namespace else BINDING_KINDS
         bindings = [b for kind in kinds for b in ctx.list(kind, policy.namespace) if _may_select(selectors, b)]
-    return f"may select {enqueue_all(ctx, 'Propagate', map(template_key, bindings))} templates"
+    return f"may select {ctx.enqueue_all('Propagate', map(template_key, bindings))} templates"
 
 
 def _selected_bindings(ctx: Context, policy: Override) -> Iterator[Object]:

@@ -1,10 +1,6 @@
 """What a member's copy keeps when it is replaced, and whether it needs replacing at all."""
 
-import hashlib
-
-import orjson
-
-from towline import Json, Object, dig
+from towline import Json, Object, dig, digest
 from towline.tasks.fleet import marks
 from towline.tasks.fleet.pods import containers, group_kind
 from towline.tasks.fleet.rendering.prune import is_account_token
@@ -73,8 +69,7 @@ def applied_version(work: Object, copy: Object) -> str:
     if copy.kind == "Secret":
         # A digest of its data would be open to guessing by anyone who can see the Work's status.
         return f"{work.generation}/{copy.resource_version}"
-    digest = hashlib.blake2b(orjson.dumps(body(copy), option=orjson.OPT_SORT_KEYS), digest_size=8)
-    return f"{work.generation}/{digest.hexdigest()}"
+    return f"{work.generation}/{digest(body(copy), 16)}"
 
 
 def is_current(wanted: Object, copy: Object, work: Object, recorded: str | None) -> bool:

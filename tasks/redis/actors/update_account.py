@@ -28,7 +28,6 @@ from towline import (
 from towline.tasks.redis import accounts
 from towline.tasks.redis.accounts import DEFAULT, Account, Accounts
 from towline.tasks.redis.api import RedisCluster, RedisUser
-from towline.tasks.redis.certificates import tls_files
 from towline.tasks.redis.observe import Scene, observe, read_internal
 from towline.tasks.redis.passes import INSPECT
 from towline.tasks.redis.rules import ACCOUNTS_READY, ENSURE_RESOURCE, UPDATE_ACCOUNT
@@ -156,6 +155,9 @@ def _default_password(cluster: RedisCluster, ctx: Context, present: str | None, 
 def _certificates(cluster: RedisCluster, ctx: Context, before: dict[str, str], faults: list[Failure]) -> dict[str, str]:
     if not cluster.spec.tls:
         return {}
+    # Its library takes 8 MiB, which a process that meets no TLS cluster is spared.
+    from towline.tasks.redis.certificates import tls_files
+
     name, kept = cluster.spec.tls.secret_name, {key: before[key] for key in _TLS_KEYS if key in before}
     try:
         files = tls_files(_secret(ctx, name))
