@@ -1,8 +1,8 @@
-"""Whether a copy costs the same with ten times the objects, and with four times the members. One run of each."""
+"""Whether a copy costs the same with ten times the objects, and with four times the members."""
 
 from collections.abc import Iterator
 
-from benchmarks.figures import Figure, main
+from benchmarks.figures import RUNS, Figure, main, medians
 from benchmarks.fleet import OBJECTS, propagate
 from benchmarks.fleet_rig import running_fleet
 from towline import ConfigMap
@@ -21,8 +21,11 @@ def run(lab: Lab) -> Iterator[Figure]:
 
 
 def _per_copy(lab: Lab, objects: int, members: int) -> dict[str, float]:
-    with running_fleet(lab, members) as rig:
-        return {name: value / members for name, value in propagate(rig, ConfigMap, objects).items()}
+    def measure() -> dict[str, float]:
+        with running_fleet(lab, members) as rig:
+            return propagate(rig, ConfigMap, objects)
+
+    return {name: value / members for name, value in medians([measure() for _ in range(RUNS)]).items()}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A controller that sends one receipt for each order, in three styles. Only one of them survives a crash."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 from towline import AlreadyExists, ConfigMap, Model, Outcome, Resource, Status, controller
 
@@ -28,8 +29,9 @@ def receipt(order, **metadata):
 
 
 def safely(order, ctx):
-    with contextlib.suppress(AlreadyExists):
-        ctx.create(receipt(order, name=order.name))
+    """It writes from another thread, which the sweep must see too."""
+    with contextlib.suppress(AlreadyExists), ThreadPoolExecutor() as pool:
+        pool.submit(ctx.create, receipt(order, name=order.name)).result()
     return Outcome(status=OrderStatus(receipt="sent"))
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import threading
 import time
 from hashlib import sha256
 from pathlib import Path
@@ -25,7 +24,8 @@ _RESOURCE = re.compile(
 )
 _LOST = "the crash sweep dropped the reply"
 
-_running = threading.local()
+_running: list[Context] = []
+"""A process runs one key at a time, and its handler may write from threads of its own."""
 
 
 def reply_is_lost(write: str, target: str = "", effect: tuple[str, str] | None = None) -> bool:
@@ -33,7 +33,7 @@ def reply_is_lost(write: str, target: str = "", effect: tuple[str, str] | None =
 
     The write belongs to the trial that `target` names, or else the running task's key.
     """
-    ctx: Context | None = getattr(_running, "ctx", None)
+    ctx = next(iter(_running), None)
     trial = ctx and TRIAL_NAME.search(f"{target} {ctx.key}")
     if not ctx or not trial or not (_FOLDER / trial[0]).exists():
         return False
@@ -62,11 +62,11 @@ def _reconcile(ctx: Context, *, by_hand: bool) -> Verdict:
         with opened(_FOLDER / marker.read_text()) as journal:
             journal.resumed_at = time.time()
         marker.unlink()
-    _running.ctx = ctx
+    _running.append(ctx)
     try:
         return reconcile(ctx, by_hand=by_hand)
     finally:
-        _running.ctx = None
+        _running.clear()
 
 
 def _effect(method: str, path: str, resource: str, response: Response) -> tuple[str, str] | None:
@@ -85,7 +85,8 @@ def _wrap_kubernetes() -> None:
         if method != "GET" and response.code < 300 and "dryRun" not in target:
             parts = _RESOURCE.fullmatch(path)
             resource = "".join(filter(None, parts.groups())) if parts else path
-            if reply_is_lost(f"{method} {resource}", path, _effect(method, path, resource, response)):
+            effect = _effect(method, path, resource, response)
+            if resource != "events" and reply_is_lost(f"{method} {resource}", path, effect):
                 raise Unreachable(_LOST)
         return response
 
