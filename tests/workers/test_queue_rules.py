@@ -14,6 +14,7 @@ from towline.lab import Broker as Server
 from towline.workers import queue
 from towline.workers.broker import Broker
 from towline.workers.errors import LeaseLost
+from towline.workers.inspection import clock_ms
 from towline.workers.queue import Delivery, Lease
 
 TASKS = {name: Task(name, None, lambda *_: None, True, lease="shared") for name in ("A", "B")}
@@ -135,14 +136,30 @@ class Queue(RuleBasedStateMachine):
         assert set(self.broker.redis.keys()) <= LASTING
 
 
-def test_the_queue_keeps_its_rules(tmp_path, monkeypatch):
+@pytest.fixture
+def broker(tmp_path, monkeypatch):
     server = Server(tmp_path)
     monkeypatch.setenv("TOWLINE_BROKER_URL", server.url)
     settings.cache_clear()
-    try:
-        run_state_machine_as_test(
-            Queue, settings=hypothesis_settings(max_examples=40, stateful_step_count=30, phases=[Phase.generate])
-        )
-    finally:
-        server.stop()
-        settings.cache_clear()
+    yield Broker()
+    server.stop()
+    settings.cache_clear()
+
+
+def test_the_queue_keeps_its_rules(broker):
+    run_state_machine_as_test(
+        Queue, settings=hypothesis_settings(max_examples=40, stateful_step_count=30, phases=[Phase.generate])
+    )
+
+
+def test_a_killed_workers_patient_key_does_not_wait_its_turn_again(broker):
+    patient = Task("Patient", None, lambda *_: None, True, patience=3600)
+    queue.add(broker, patient, ["ns/first"])
+    message = orjson.loads(broker.redis.rpop(patient.queue))
+    lease = Delivery(broker, patient, message["headers"]["id"]).claim("ns/first", more=False)
+    queue.add(broker, TASKS["A"], KEYS)  # These fill the window of messages, so the rest stay in line.
+    queue.add(broker, patient, ["ns/second"])
+    for schedule, member in (("tl:expiry", lease.name), ("tl:timers", lease.item)):
+        broker.redis.zadd(schedule, {member: 0})
+        broker.run("sweep", {"queues": []})
+    assert broker.redis.zrangebyscore(f"tl:ready:{patient.line}", 0, clock_ms(broker)) == [b"ns/first"]

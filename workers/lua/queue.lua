@@ -7,6 +7,7 @@
 local LEASE_MS, WINDOW, BATCH, BATCH_MS = 6000, 4, 32, 1000
 local LOST_MS, STALLED_MS = 2000, 500
 local BACKOFF_MS, MAX_BACKOFF_MS = 50, 300000
+local INTERRUPTED = 'its worker died, stalled or ran out of time'
 
 local call = redis.call
 local time = call('TIME')
@@ -28,7 +29,8 @@ local function set_timer(item, delay)
 end
 
 -- Priority is a head start in time: an item lets fresher work pass for `patience` ms, so nothing starves.
-local function add(item, patience, cause)
+-- One that has already had its turn comes back with the time at which it is `due`, and does not wait again.
+local function add(item, patience, cause, due)
   if call('HEXISTS', 'tl:sent', item) == 1 then return end
   local line, key, lease, queue, own = parts(item)
   if call('HEXISTS', 'tl:leases', lease) == 1 then
@@ -36,7 +38,7 @@ local function add(item, patience, cause)
     causes = (cause and causes ~= '*' and #causes < 8192) and causes .. cause .. ' ' or '*'
     call('HSET', 'tl:parked:' .. lease, item, causes)
   else
-    call('ZADD', 'tl:ready:' .. line, 'LT', now + math.max(own, patience), key)
+    call('ZADD', 'tl:ready:' .. line, 'LT', due or now + math.max(own, patience), key)
     call('SADD', 'tl:lines', line)
     if call('HSETNX', 'tl:since', item, now) == 1 then tally('adds', item) end
     touched[queue] = true
@@ -115,7 +117,7 @@ local function close(id, delay)
     local item = message.line .. '|' .. key
     if call('HGET', 'tl:sent', item) == id then
       call('HDEL', 'tl:sent', item)
-      if delay then set_timer(item, delay) else add(item, math.max(0, message.due - now)) end
+      if delay then set_timer(item, delay) else add(item, 0, nil, message.due) end
     end
   end
 end
@@ -222,13 +224,14 @@ end
 function ops.sweep(a)
   for _, item in ipairs(call('ZRANGE', 'tl:timers', '-inf', now, 'BYSCORE', 'LIMIT', 0, 1000)) do
     call('ZREM', 'tl:timers', item)
-    add(item, 0)
+    local interrupted = string.find(call('HGET', 'tl:failing', item) or '', INTERRUPTED, 1, true)
+    add(item, 0, nil, interrupted and now)
   end
   for _, lease in ipairs(call('ZRANGE', 'tl:expiry', '-inf', now, 'BYSCORE')) do
     local item = string.match(call('HGET', 'tl:leases', lease) or '', '|(.*)')
     release(lease, false, {})
     if item then
-      fail(item, 'its worker died, stalled or ran out of time', false, false, 1)
+      fail(item, INTERRUPTED, false, false, 1)
       tally('timeouts', item)
     end
   end
