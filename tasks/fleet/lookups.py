@@ -3,7 +3,7 @@
 Nothing here lists a whole kind for one template, so the cost of a pass does not grow with the size of the hub.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -39,6 +39,7 @@ from towline.tasks.fleet.rendering.overrides import matching_overrides, secret_v
 from towline.tasks.fleet.scheduling.members import Member
 
 R = TypeVar("R", bound=Resource)
+T = TypeVar("T")
 
 TEMPLATE_LEASE = "template"
 """Every task that is keyed by a template shares this lease."""
@@ -118,27 +119,19 @@ withhold(OverridePolicy, secret_values)
 withhold(ClusterOverridePolicy, secret_values)
 
 
-class _Version:
-    """Makes a stored object hashable by its version, so that it is parsed once and not once per template."""
-
-    def __init__(self, obj: Object) -> None:
-        self.obj, self._key = obj, (obj.uid, obj.resource_version)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Version) and self._key == other._key
+@lru_cache(maxsize=1024)
+def _latest(uid: str) -> dict[str, Any]:
+    return {}
 
 
-@lru_cache(maxsize=512)
-def _parsed(model: type[Resource], version: _Version) -> Any:
-    return model.parse(version.obj)
-
-
-@lru_cache(maxsize=256)
-def _member(version: _Version) -> Member:
-    return Member(version.obj)
+def _parsed(obj: Object, parse: Callable[[Object], T]) -> T:
+    """So that a policy or a cluster is parsed once, and not once for each template. Older versions are let go."""
+    latest = _latest(obj.uid)
+    parsed: T | None = latest.get(obj.resource_version)
+    if parsed is None:
+        latest.clear()
+        parsed = latest[obj.resource_version] = parse(obj)
+    return parsed
 
 
 def _candidates(client: Client, model: type[R], obj: Object) -> list[R]:
@@ -153,7 +146,7 @@ def _candidates(client: Client, model: type[R], obj: Object) -> list[R]:
     elif unnamed:
         values.append(f"{namespace}/")
     found = {p.key: p for value in values for p in client.list(model.KIND, namespace, where=selects(value))}
-    return [_parsed(model, _Version(policy)) for policy in found.values()]
+    return [_parsed(policy, model.parse) for policy in found.values()]
 
 
 def policies_for(client: Client, template: Object) -> list[Policy]:
@@ -168,7 +161,7 @@ def overrides_for(client: Client, template: Object) -> list[Override]:
 
 
 def all_members(client: Client, *, live: bool = False) -> list[Member]:
-    return [_member(_Version(cluster)) for cluster in client.list(Cluster.KIND, live=live)]
+    return [_parsed(cluster, Member) for cluster in client.list(Cluster.KIND, live=live)]
 
 
 def works_of(client: Client, binding: Object, *, whole: bool = True) -> dict[str, Object]:
