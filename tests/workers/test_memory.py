@@ -11,7 +11,7 @@ def test_a_quiet_worker_collects_what_a_run_left_in_a_cycle(rig):
     rig.create("untidy", tag="litter")
     rig.ready("untidy")
     rig.stack.towline("enqueue", "PokeProbe", rig.key("untidy"))
-    wait_until(lambda: "the litter was collected" in rig.stack.workers[0].output(), timeout=30)
+    wait_until(lambda: "the litter was collected" in rig.stack.logs())
 
 
 def test_a_watcher_keeps_one_connection_for_each_watch(rig):
