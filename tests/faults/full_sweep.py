@@ -29,7 +29,7 @@ def world(lab):
         pytest.param(scenarios.plans, {"parallel": 10}, id="plans"),
         pytest.param(scenarios.fleet, {"parallel": 12}, id="fleet"),
         pytest.param(scenarios.redis, {"parallel": 4}, id="redis8"),
-        pytest.param(scenarios.redis_7, {"parallel": 4, "steps": ["scale out", "scale in"]}, id="redis7"),
+        pytest.param(scenarios.redis_7, {"parallel": 10, "steps": ["scale out", "scale in"]}, id="redis7"),
     ],
 )
 def test_every_crash_point_converges(world, scenario, options):
