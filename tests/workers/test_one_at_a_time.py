@@ -56,8 +56,11 @@ def test_a_second_worker_shares_the_work_and_takes_over_from_a_killed_one(start_
         doomed, survivor = (first, second) if run["pid"] == first.pid else (second, first)
         doomed.kill()
         killed = time.time()
+    rig.create("bystander")
     rig.ready("victim")
+    rig.ready("bystander")
     again = rig.runs("victim")[1]
+    assert rig.runs("bystander")[0]["time"] < again["time"]
     assert again["pid"] == survivor.pid
     assert again["time"] - killed < 10
 
