@@ -1,4 +1,7 @@
-"""The thread that keeps time for the queue: it renews this process's leases, fires timers and recovers lost work."""
+"""The thread that keeps time for the queue: it renews this process's leases, fires timers and recovers lost work.
+
+Its tick also paces the collection of garbage.
+"""
 
 import threading
 import time

@@ -1,5 +1,5 @@
 -- Sends a Celery message, in version 2 of its protocol, as kombu's Redis transport would.
--- From here it is sent in the same atomic step that decides on it, and only workers need to load Celery.
+-- From here it is sent in the same atomic step that decides on it, and the watcher need not load Celery.
 
 local function send(queue, task, id, keys)
   local shown = "['" .. table.concat(keys, "', '") .. "']"
