@@ -58,7 +58,7 @@ class Lease:
     renewed: float
 
     def guard(self) -> None:
-        # The broker is asked each time, since a flush or failover takes leases away without any time passing.
+        # The clock alone cannot tell, since a flush or failover takes leases away without any time passing.
         held = self.tab.holder() == self.holder.encode()
         if not held or time.monotonic() > min(self.deadline, self.renewed + _TRUSTED_SECONDS):
             raise LeaseLost

@@ -43,9 +43,8 @@ def wake_plans(_: str, ctx: Context) -> str:
     """Run SyncPlan for each Plan that is under way, or whose status no longer matches its nodes and prerequisites."""
     plans = plans_in(ctx, _NAMESPACE)
     nodes = ctx.list(Node) if plans else []
-    if woken := [plan.key for plan in plans.values() if not is_at_rest(plan, plans, nodes)]:
-        ctx.enqueue(sync_plan, *woken)
-    return f"woke {len(woken)} of {len(plans)} Plans"
+    woken = ctx.enqueue_all(sync_plan, (plan.key for plan in plans.values() if not is_at_rest(plan, plans, nodes)))
+    return f"woke {woken} of {len(plans)} Plans"
 
 
 def is_at_rest(stored: Object, plans: Mapping[str, Object], nodes: Sequence[Object]) -> bool:
